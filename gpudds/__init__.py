@@ -1,0 +1,3 @@
+"""Distributed data structures on GPUs."""
+
+__version__ = "0.1.0"

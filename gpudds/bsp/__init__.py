@@ -1,0 +1,1 @@
+"""Supersteps: local work, an exchange and a barrier."""

@@ -1,0 +1,1 @@
+"""Workers, their devices and the shards that they hold."""

@@ -1,0 +1,56 @@
+"""Choose the devices that workers own."""
+
+import os
+import warnings
+from operator import index
+
+from gpudds.runtime.errors import DeviceError
+from gpudds_kernels.arrays import CPU
+from gpudds_kernels.cuda.probe import probe_gpus
+
+DEVICE_CHOICES = ("auto", "cpu", "cuda")
+
+
+def device_choice(device: str | None) -> str:
+    """The checked value of a `device` argument, which GPUDDS_DEVICE supplies when it is None."""
+    choice = device or os.environ.get("GPUDDS_DEVICE") or "auto"
+    if choice not in DEVICE_CHOICES:
+        source = "device" if device else "GPUDDS_DEVICE"
+        raise ValueError(f"{source} must be one of {DEVICE_CHOICES}, not {choice!r}")
+    return choice
+
+
+def usable_gpus(device: str | None) -> list[str]:
+    """The GPUs of this process that `device` selects. An empty list means the CPU."""
+    choice = device_choice(device)
+    if choice == CPU:
+        return []
+    found = probe_gpus()
+    if not found.usable and choice == "cuda":
+        raise DeviceError(f'device="cuda" needs a usable GPU, but {found.problem}')
+    if found.present and found.problem:
+        instead = "the other GPUs" if found.usable else "the CPU"
+        warnings.warn(f"gpudds is using {instead}: there is a GPU, but {found.problem}", stacklevel=2)
+    return [f"cuda:{ordinal}" for ordinal in found.usable]
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, within its affinity mask and its container's quota."""
+    from joblib import cpu_count
+
+    return cpu_count()
+
+
+def checked_workers(workers: int) -> int:
+    if isinstance(workers, bool) or not hasattr(workers, "__index__"):
+        raise TypeError(f"workers must be an integer, not {workers!r}")
+    if workers < 1:
+        raise ValueError(f"workers must be at least 1, not {workers}")
+    return index(workers)
+
+
+def local_devices(workers: int | None, device: str | None) -> tuple[str, ...]:
+    """A device for each worker on this machine. More workers than GPUs share them in turn."""
+    gpus = usable_gpus(device)
+    count = (len(gpus) or usable_cores()) if workers is None else checked_workers(workers)
+    return tuple(gpus[worker % len(gpus)] if gpus else CPU for worker in range(count))

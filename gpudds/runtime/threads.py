@@ -1,0 +1,126 @@
+"""The embedded backend: a thread per worker, in the caller's process."""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial
+from queue import SimpleQueue
+from typing import Any
+
+from gpudds.runtime.backend import Backend, Ref, Task
+from gpudds.runtime.devices import local_devices
+from gpudds.runtime.errors import Cancelled
+from gpudds.runtime.worker import check_cancelled, execute, inside_worker, make_resident
+
+Inbox = SimpleQueue[Callable[[], None] | None]
+
+
+def _serve(inbox: Inbox) -> None:
+    while (work := inbox.get()) is not None:
+        work()
+        del work  # An idle thread must not keep the last job's shards alive.
+
+
+def _stop(inboxes: dict[int, Inbox]) -> None:
+    while inboxes:
+        inboxes.popitem()[1].put(None)
+
+
+class _Job:
+    """One call's tasks, with their results or their first error."""
+
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self.tasks = tasks
+        self.results: list[Any] = [None] * len(tasks)
+        self.error: BaseException | None = None
+        self.finished: SimpleQueue[None] = SimpleQueue()
+
+    def is_set(self) -> bool:
+        return self.error is not None
+
+    def _run_tasks(self, numbers: list[int]) -> None:
+        for number in numbers:
+            check_cancelled()
+            task = self.tasks[number]
+            self.results[number] = task.function(*task.refs)
+
+    def work(self, device: str, numbers: list[int]) -> None:
+        try:
+            execute(device, self._run_tasks, (numbers,), self)
+        except Cancelled:
+            pass
+        except BaseException as error:
+            self.error = self.error or error
+        finally:
+            self.finished.put(None)
+
+
+class ThreadsBackend(Backend):
+    """A ref is the value itself. The calling thread does the first worker's share, which saves a wake-up."""
+
+    name = "threads"
+    shares_memory = True
+
+    def __init__(self, devices: Sequence[str]) -> None:
+        self.devices = tuple(devices)
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._process = os.getpid()
+        self._lock = threading.Lock()
+        self._inboxes: dict[int, Inbox] = {}
+        self._stop_threads = weakref.finalize(self, _stop, self._inboxes)
+
+    def _submit(self, worker: int, work: Callable[[], None]) -> None:
+        if self._process != os.getpid():  # A forked child inherits no threads.
+            self._start_afresh()
+        with self._lock:
+            self.check_open()
+            if worker not in self._inboxes:
+                inbox = self._inboxes[worker] = SimpleQueue()
+                threading.Thread(target=_serve, args=(inbox,), name=f"gpudds-{worker}", daemon=True).start()
+            self._inboxes[worker].put(work)
+
+    def put(self, values: Sequence[Any], owners: Sequence[int], *, resident: bool = True) -> list[Ref]:
+        self.check_open()
+        if not resident:
+            return list(values)
+        return self.run([Task(owner, make_resident, (v,)) for v, owner in zip(values, owners, strict=True)])
+
+    def keep(self, tasks: Sequence[Task]) -> list[Ref]:
+        return self.run(tasks)
+
+    def run(self, tasks: Sequence[Task]) -> list[Any]:
+        self.check_open()
+        if len(tasks) <= 1 or inside_worker():
+            return [execute(self.devices[task.worker], task.function, task.refs) for task in tasks]
+        shares: dict[int, list[int]] = {}
+        for number, task in enumerate(tasks):
+            shares.setdefault(task.worker, []).append(number)
+        job = _Job(tasks)
+        (own_worker, own_numbers), *others = shares.items()
+        try:
+            for worker, numbers in others:
+                self._submit(worker, partial(job.work, self.devices[worker], numbers))
+            job.work(self.devices[own_worker], own_numbers)
+            for _ in shares:
+                job.finished.get()
+        except BaseException as error:
+            job.error = error
+            raise
+        if job.error is not None:
+            raise job.error
+        return job.results
+
+    def run_peers(self, tasks: Sequence[Task]) -> list[Any]:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        with self._lock:
+            super().close()
+            self._stop_threads()
+
+
+def start(workers: int | None = None, device: str | None = None) -> ThreadsBackend:
+    return ThreadsBackend(local_devices(workers, device))

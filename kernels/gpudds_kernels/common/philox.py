@@ -1,0 +1,52 @@
+"""Philox4x32-10 (Salmon, Moraes, Dror and Shaw 2011), and the layout of its counter.
+
+Every 32-bit word travels in a uint64 and every operand is cast: Numba, CUDA and NumPy promote mixed integer
+types in different ways, and 64-bit lanes let the CPU's vector unit do the widening multiplications.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numba.extending import register_jitable
+
+Word: TypeAlias = Any
+"""A uint64 scalar."""
+
+Key: TypeAlias = tuple[Any, Any]
+
+LOW = np.uint64(0xFFFFFFFF)
+HALF = np.uint64(32)
+_MULTIPLIER_0 = np.uint64(0xD2511F53)
+_MULTIPLIER_1 = np.uint64(0xCD9E8D57)
+_KEY_STEP_0 = np.uint64(0x9E3779B9)
+_KEY_STEP_1 = np.uint64(0xBB67AE85)
+
+# Purposes keep the streams of one key apart. Stored seeds depend on these numbers.
+SPLIT, POSITIONS, SHUFFLE, UNIFORM, NORMAL, INTEGERS = range(6)
+
+
+@register_jitable
+def philox(c0: Word, c1: Word, c2: Word, c3: Word, k0: Word, k1: Word) -> tuple[Word, Word, Word, Word]:
+    """Four random 32-bit words from four counter words and two key words."""
+    for _ in range(10):
+        first = (c0 & LOW) * _MULTIPLIER_0
+        second = (c2 & LOW) * _MULTIPLIER_1
+        c0, c1, c2, c3 = (second >> HALF) ^ c1 ^ k0, second, (first >> HALF) ^ c3 ^ k1, first
+        k0 = k0 + _KEY_STEP_0
+        k1 = k1 + _KEY_STEP_1
+    return c0 & LOW, c1 & LOW, c2 & LOW, c3 & LOW
+
+
+@register_jitable
+def random_words(key: Key, purpose: int, replicate: int, node: int, call: int) -> tuple[Word, Word]:
+    """Two random 64-bit words. `replicate` and `call` are below 2^32, and `node` is below 2^56."""
+    place = np.uint64(node)
+    w0, w1, w2, w3 = philox(
+        np.uint64(call),
+        np.uint64(replicate),
+        place & LOW,
+        (place >> HALF) | (np.uint64(purpose) << np.uint64(24)),
+        np.uint64(key[0]),
+        np.uint64(key[1]),
+    )
+    return w0 | (w1 << HALF), w2 | (w3 << HALF)

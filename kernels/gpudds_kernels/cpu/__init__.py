@@ -1,0 +1,1 @@
+"""Tuned loops for one CPU core. They release the GIL and start no threads."""

@@ -1,0 +1,1 @@
+"""CUDA kernels and the host code that launches them."""

@@ -1,0 +1,81 @@
+"""The kernels' public face: each call goes to the device that holds its first argument.
+
+Small arguments and small results are NumPy arrays. Results with a row per input row stay on the device.
+"""
+
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+
+import numpy as np
+
+from gpudds_kernels.arrays import Array, is_cuda
+
+Key = tuple[int, int]
+"""The two 32-bit words of a Philox key."""
+
+BLOCK_ROWS = 1 << 11
+"""Rows in a logical block of the resampler. Every seed's draws depend on it."""
+
+
+@cache
+def _load(target: str, name: str) -> ModuleType:
+    return import_module(f"gpudds_kernels.{target}.{name}")
+
+
+def _kernels(array: Array, name: str) -> ModuleType:
+    return _load("cuda" if is_cuda(array) else "cpu", name)
+
+
+def shifted_gram(x: Array, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The column sums (p,) and the symmetric Gram matrix (p, p) of `x - origin`, in one pass.
+
+    `x` is (n, p), with n and p at least 1, any strides and any of `KERNEL_DTYPES`. All arithmetic is
+    float64, and a NaN or infinity in a column makes that column's sum non-finite.
+    """
+    return _kernels(x, "gram").shifted_gram(x, origin)
+
+
+def project(x: Array, origin: np.ndarray, offset: np.ndarray, matrix: np.ndarray, out: Array) -> None:
+    """Write `((x - origin) - offset) @ matrix` into `out`, a C-ordered float64 (n, k) array beside `x`."""
+    _kernels(x, "project").project(x, origin, offset, matrix, out)
+
+
+def triangular_factor(x: Array) -> np.ndarray:
+    """The R, (min(n, p), p), of the Householder QR of a float64 tile."""
+    return _kernels(x, "householder").triangular_factor(x)
+
+
+def resampled_sums(values: Array, first_row: int, n: int, key: Key, replicates: np.ndarray) -> np.ndarray:
+    """For each replicate, the sum of the rows that it draws from `values`: (len(replicates), k).
+
+    `values` is a C-ordered, finite float64 (rows, k) array that holds rows `first_row` onward of a sample
+    of `n` rows. `replicates` holds int64 replicate numbers. A replicate's bits do not depend on which others
+    are asked for with it.
+    """
+    return _kernels(values, "resample").resampled_sums(values, first_row, n, key, replicates)
+
+
+def fill_uniform(out: Array, key: Key, first: int) -> None:
+    """Fill a flat float64 array with elements `first` onward of the key's uniform stream on [0, 1)."""
+    _kernels(out, "random").fill_uniform(out, key, first)
+
+
+def fill_normal(out: Array, key: Key, first: int) -> None:
+    """Fill a flat float64 array with elements `first` onward of the key's standard normal stream."""
+    _kernels(out, "random").fill_normal(out, key, first)
+
+
+def fill_below(out: Array, key: Key, first: int, bound: int) -> None:
+    """Fill a flat uint64 array with elements `first` onward of the key's stream of integers below `bound`."""
+    _kernels(out, "random").fill_below(out, key, first, bound)
+
+
+def drawn_counts(n: int, key: Key, replicate: int) -> np.ndarray:
+    """How often a replicate draws each of `n` rows. Runs on the host."""
+    return _load("cpu", "indices").drawn_counts(n, key, replicate)
+
+
+def drawn_indices(n: int, key: Key, replicate: int) -> np.ndarray:
+    """The rows that a replicate draws, in random order. Runs on the host."""
+    return _load("cpu", "indices").drawn_indices(n, key, replicate)
