@@ -66,7 +66,7 @@ def block_draws(row: int, n: int, key: Key, replicate: int) -> int:
     return draws
 
 
-@register_jitable
+@register_jitable(forceinline=True)
 def position_words(key: Key, replicate: int, start: int, call: int) -> tuple[Word, Word]:
     """The words that hold draws `call * DRAWS_PER_CALL` onward of the block at `start`."""
     return random_words(key, POSITIONS, replicate, start, call)

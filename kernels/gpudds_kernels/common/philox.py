@@ -25,7 +25,7 @@ _KEY_STEP_1 = np.uint64(0xBB67AE85)
 SPLIT, POSITIONS, SHUFFLE, UNIFORM, NORMAL, INTEGERS = range(6)
 
 
-@register_jitable
+@register_jitable(forceinline=True)
 def philox(c0: Word, c1: Word, c2: Word, c3: Word, k0: Word, k1: Word) -> tuple[Word, Word, Word, Word]:
     """Four random 32-bit words from four counter words and two key words."""
     for _ in range(10):
@@ -37,7 +37,7 @@ def philox(c0: Word, c1: Word, c2: Word, c3: Word, k0: Word, k1: Word) -> tuple[
     return c0 & LOW, c1 & LOW, c2 & LOW, c3 & LOW
 
 
-@register_jitable
+@register_jitable(forceinline=True)
 def random_words(key: Key, purpose: int, replicate: int, node: int, call: int) -> tuple[Word, Word]:
     """Two random 64-bit words. `replicate` and `call` are below 2^32, and `node` is below 2^56."""
     place = np.uint64(node)

@@ -23,7 +23,7 @@ def centred_uniform(word: Word) -> float:
     return (uniform(word) - 0.5) + 2.0**-54
 
 
-@register_jitable
+@register_jitable(forceinline=True)
 def _polynomial(x: float, c: tuple[float, ...]) -> float:
     return ((((((c[7] * x + c[6]) * x + c[5]) * x + c[4]) * x + c[3]) * x + c[2]) * x + c[1]) * x + c[0]
 
@@ -49,7 +49,7 @@ _FAR_BELOW = (1.0, 0.599832206555887937690, 0.136929880922735805310, 1.487536129
 # fmt: on
 
 
-@register_jitable
+@register_jitable(forceinline=True)
 def central_normal(q: float) -> float:
     r = 0.180625 - q * q
     return q * _polynomial(r, _CENTRE_ABOVE) / _polynomial(r, _CENTRE_BELOW)
@@ -96,7 +96,7 @@ def below(word: Word, bound: Word, key: Key, purpose: int, replicate: int, posit
     return value
 
 
-@register_jitable
+@register_jitable(forceinline=True)
 def stream_words(key: Key, purpose: int, replicate: int, pair: int) -> tuple[Word, Word]:
     """The words at positions 2 * pair and 2 * pair + 1 of a stream."""
     return random_words(key, purpose, replicate, pair, 0)

@@ -1,0 +1,7 @@
+"""Householder QR of one tile, by LAPACK."""
+
+import numpy as np
+
+
+def triangular_factor(x: np.ndarray) -> np.ndarray:
+    return np.linalg.qr(x, mode="r")

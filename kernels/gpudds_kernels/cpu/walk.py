@@ -1,0 +1,94 @@
+"""Visit the resampler's blocks in order for many replicates, and make each block's draws."""
+
+from typing import Any
+
+import numpy as np
+from numba.extending import register_jitable
+
+from gpudds_kernels.common.draws import (
+    DRAWS_PER_CALL,
+    FIELDS_PER_WORD,
+    is_block,
+    left_size,
+    position,
+    position_words,
+    right_draws,
+)
+from gpudds_kernels.common.philox import Key
+from gpudds_kernels.operations import BLOCK_ROWS
+
+CALLS_AT_ONCE = 16
+"""The generator runs in whole vectors: a few spare calls cost less than a scalar remainder."""
+
+MOST_DRAWS = 4 * BLOCK_ROWS
+"""A block expects at most BLOCK_ROWS draws. The chance of four times that is below 1e-2000."""
+
+
+@register_jitable
+def new_walk(n: int, replicates: int) -> Any:
+    """A stack of the subtrees not yet visited: its height, their starts and sizes, and their draws."""
+    levels = 2
+    while n >> (levels - 2):
+        levels += 1
+    nodes = np.zeros((levels + 1, 2), np.int64)
+    draws = np.zeros((levels, replicates), np.int64)
+    nodes[0, 1] = n
+    for r in range(replicates):
+        draws[0, r] = n
+    return nodes, draws
+
+
+@register_jitable
+def walk_to(walk: Any, row: int, key: Key, replicates: Any) -> tuple[int, int, Any]:
+    """The start and size of the block that holds `row`, and each replicate's draws in it.
+
+    Rows must be asked for in rising order. Each split above them is then drawn once, and no other split is.
+    """
+    nodes, draws = walk
+    top = nodes[-1, 0]
+    while True:
+        start, size = nodes[top, 0], nodes[top, 1]
+        if start + size <= row:
+            top -= 1
+        elif is_block(size):
+            nodes[-1, 0] = top
+            return start, size, draws[top]
+        else:
+            for r in range(len(replicates)):
+                right = right_draws(draws[top, r], start, size, key, replicates[r])
+                draws[top + 1, r] = draws[top, r] - right
+                draws[top, r] = right
+            left = left_size(size)
+            nodes[top, 0], nodes[top, 1] = start + left, size - left
+            nodes[top + 1, 0], nodes[top + 1, 1] = start, left
+            top += 1
+
+
+@register_jitable
+def new_words() -> Any:
+    return np.zeros(MOST_DRAWS // FIELDS_PER_WORD + 4 * CALLS_AT_ONCE, np.uint64)
+
+
+@register_jitable
+def draw_words(key: Key, replicate: int, start: int, draws: int, words: Any) -> None:
+    """Fill `words` with enough position words for `draws` draws in the block at `start`."""
+    batches = -(-min(draws, MOST_DRAWS) // (DRAWS_PER_CALL * CALLS_AT_ONCE))
+    for call in range(batches * CALLS_AT_ONCE):
+        first, second = position_words(key, replicate, start, call)
+        words[np.uint64(2 * call)] = first
+        words[np.uint64(2 * call + 1)] = second
+
+
+@register_jitable
+def count_block(key: Key, replicate: int, start: int, size: int, draws: int, words: Any, counts: Any) -> None:
+    """Set `counts[:size]` to the number of times that each row of a block is drawn."""
+    draw_words(key, replicate, start, draws, words)
+    for i in range(size):
+        counts[i] = 0
+    whole = draws // FIELDS_PER_WORD
+    for i in range(whole):
+        word = words[i]
+        for field in range(FIELDS_PER_WORD):
+            counts[position(word, field, size)] += 1
+    for field in range(draws - whole * FIELDS_PER_WORD):
+        counts[position(words[whole], field, size)] += 1
