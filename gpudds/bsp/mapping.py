@@ -39,9 +39,10 @@ def _merge_to_root(subtrees: Iterable[_Subtree[S]], merge: Callable[[S, S], S]) 
     return summary
 
 
-def merge_pairwise(summaries: Iterable[S], merge: Callable[[S, S], S]) -> S:
-    """Merge one or more summaries along the same tree as `map_merge`."""
-    return _merge_to_root((_Subtree(number, 1, summary) for number, summary in enumerate(summaries)), merge)
+def merge_tiles(summaries: Iterable[S | None], merge: Callable[[S | None, S | None], S | None]) -> S | None:
+    """Merge a shard's summaries pairwise, as `map_merge` does. No tiles give None."""
+    stack = _merge_siblings((_Subtree(number, 1, summary) for number, summary in enumerate(summaries)), merge)
+    return _merge_to_root(stack, merge) if stack else None
 
 
 def _summarise_run(
@@ -61,12 +62,28 @@ def map_merge(sharded: Sharded, summarise: Callable[[Any, int], S], merge: Calla
     The merges follow a fixed tree over shard numbers, so the bits do not depend on which worker holds what.
     Each worker merges the subtrees within its own run, and only their roots travel.
     """
-    starts = sharded.starts
+    return map_merge_each(sharded, [summarise], merge)[0]
+
+
+def map_merge_each(
+    sharded: Sharded, summarisers: Sequence[Callable[[Any, int], S]], merge: Callable[[S, S], S]
+) -> list[S]:
+    """Several `map_merge` jobs at once. The later ones borrow the shards for workers that hold none."""
+    starts, runs, backend = sharded.starts, list(sharded.runs()), sharded.backend
     tasks = [
-        Task(worker, partial(_summarise_run, summarise, merge, run.start, starts[run]), sharded.refs[run])
-        for worker, run in sharded.runs()
+        Task(
+            (worker + job * len(runs)) % backend.workers,
+            partial(_summarise_run, summarise, merge, run.start, starts[run]),
+            sharded.refs[run],
+        )
+        for job, summarise in enumerate(summarisers)
+        for worker, run in runs
     ]
-    return _merge_to_root(chain.from_iterable(sharded.backend.run(tasks)), merge)
+    roots = backend.run(tasks)
+    return [
+        _merge_to_root(chain.from_iterable(roots[first : first + len(runs)]), merge)
+        for first in range(0, len(roots), len(runs))
+    ]
 
 
 def _call_with_start(function: Callable[[Any, int], Any], start: int, shard: Any) -> Any:

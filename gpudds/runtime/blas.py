@@ -1,4 +1,4 @@
-"""Hold BLAS to one thread while workers run: they fill the cores, and its rounding varies with its threads."""
+"""Hold BLAS to one thread while workers run: they fill the cores, and its threads change its bits."""
 
 import os
 import sys

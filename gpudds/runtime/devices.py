@@ -2,8 +2,8 @@
 
 import os
 import warnings
-from operator import index
 
+from gpudds.runtime.arguments import checked_choice, checked_integer
 from gpudds.runtime.errors import DeviceError
 from gpudds_kernels.arrays import CPU
 from gpudds_kernels.cuda.probe import probe_gpus
@@ -14,10 +14,7 @@ DEVICE_CHOICES = ("auto", "cpu", "cuda")
 def device_choice(device: str | None) -> str:
     """The checked value of a `device` argument, which GPUDDS_DEVICE supplies when it is None."""
     choice = device or os.environ.get("GPUDDS_DEVICE") or "auto"
-    if choice not in DEVICE_CHOICES:
-        source = "device" if device else "GPUDDS_DEVICE"
-        raise ValueError(f"{source} must be one of {DEVICE_CHOICES}, not {choice!r}")
-    return choice
+    return checked_choice("device" if device else "GPUDDS_DEVICE", choice, DEVICE_CHOICES)
 
 
 def usable_gpus(device: str | None) -> list[str]:
@@ -41,16 +38,8 @@ def usable_cores() -> int:
     return cpu_count()
 
 
-def checked_workers(workers: int) -> int:
-    if isinstance(workers, bool) or not hasattr(workers, "__index__"):
-        raise TypeError(f"workers must be an integer, not {workers!r}")
-    if workers < 1:
-        raise ValueError(f"workers must be at least 1, not {workers}")
-    return index(workers)
-
-
 def local_devices(workers: int | None, device: str | None) -> tuple[str, ...]:
     """A device for each worker on this machine. More workers than GPUs share them in turn."""
     gpus = usable_gpus(device)
-    count = (len(gpus) or usable_cores()) if workers is None else checked_workers(workers)
+    count = (len(gpus) or usable_cores()) if workers is None else checked_integer("workers", workers, 1)
     return tuple(gpus[worker % len(gpus)] if gpus else CPU for worker in range(count))

@@ -8,6 +8,7 @@ from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
+from gpudds.runtime.arguments import checked_choice
 from gpudds.runtime.backend import Backend
 from gpudds.runtime.threads import ThreadsBackend
 from gpudds.runtime.worker import current_device, inside_worker
@@ -59,9 +60,7 @@ def use_backend(name: str | None = None, **options: Any) -> Backend:
     per GPU, else one per core. GPUDDS_BACKEND and GPUDDS_DEVICE set the defaults.
     """
     name = name or os.environ.get("GPUDDS_BACKEND") or "threads"
-    if name not in _factories:
-        raise ValueError(f"backend must be one of {available_backends()}, not {name!r}")
-    return install(_factories[name](**options))
+    return install(_factories[checked_choice("backend", name, _factories)](**options))
 
 
 @cache

@@ -1,6 +1,6 @@
 """Read a shard a tile at a time. Algorithms read shards in no other way.
 
-A shard is an array, or any object with `shape` and `dtype` whose row slices convert to NumPy arrays.
+A shard is an array, or any object with a `shape` whose row slices are arrays or convert to NumPy arrays.
 """
 
 from collections.abc import Iterator
@@ -10,13 +10,20 @@ from typing import Any
 import numpy as np
 
 from gpudds.runtime.worker import check_cancelled, current_device
-from gpudds_kernels.arrays import CPU, KERNEL_DTYPES, Array, activated, device_of, is_array, to_device
+from gpudds_kernels.arrays import KERNEL_DTYPES, Array, activated, device_of, is_array, to_device
 
 SCRATCH_BYTES = {"cpu": 4 << 20, "cuda": 32 << 20}
 """The size of a tile that is copied, or of the scratch that is made from one."""
 
 VIEW_VALUES = {"cpu": 1 << 24, "cuda": 1 << 40}
 """The most values in a tile that is read in place. It bounds the wait for Ctrl-C."""
+
+STEPS_PER_CALL = {"cpu": 1 << 28, "cuda": 1 << 36}
+"""The most inner-loop steps that one kernel call should take, for the same reason."""
+
+
+def _device_kind() -> str:
+    return current_device().partition(":")[0]
 
 
 def _readable(shard: Any) -> bool:
@@ -34,7 +41,7 @@ def tiles(
     global multiples of `align`.
     """
     device = current_device()
-    kind = CPU if device == CPU else "cuda"
+    kind = _device_kind()
     columns = max(prod(shard.shape[1:]), 1)
     in_place = _readable(shard) and device_of(shard) == device
     scratch_columns += 0 if in_place else columns
@@ -46,7 +53,7 @@ def tiles(
         stop = min(start + rows - (first_row + start) % align, length)
         tile = shard[start:stop]
         if not in_place:
-            tile = tile if is_array(tile) else np.asarray(tile)
+            tile = as_array(tile)
             tile = to_device(tile if _readable(tile) else _as_float64(tile), device)
         yield first_row + start, tile[:, None] if tile.ndim == 1 else tile
         start = stop
@@ -55,3 +62,17 @@ def tiles(
 def _as_float64(tile: Array) -> Array:
     with activated(device_of(tile)):
         return tile.astype(np.float64)
+
+
+def as_array(shard: Any) -> Array:
+    """All of a shard's rows at once, where they are."""
+    rows = shard if is_array(shard) else shard[:]
+    return rows if is_array(rows) else np.asarray(rows)
+
+
+def batches(count: int, steps_each: int, least: int = 1) -> Iterator[slice]:
+    """Cut `count` items of work into one kernel call's worth at a time."""
+    size = max(STEPS_PER_CALL[_device_kind()] // max(steps_each, 1), least)
+    for start in range(0, count, size):
+        check_cancelled()
+        yield slice(start, min(start + size, count))

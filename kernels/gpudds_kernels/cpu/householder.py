@@ -4,4 +4,4 @@ import numpy as np
 
 
 def triangular_factor(x: np.ndarray) -> np.ndarray:
-    return np.linalg.qr(x, mode="r")
+    return np.asarray(np.linalg.qr(x, mode="r"))

@@ -1,0 +1,104 @@
+from functools import lru_cache
+
+import numpy as np
+import pytest
+from sklearn.decomposition import PCA
+
+import gpudds as gd
+from tests.support import correlated, run_script
+
+TARGETS = [(240_000, 70, 2), (4_000_000, 10, 4), (50_000, 500, 1.1), (1_000, 10, 1)]
+UNTUNED = [(5_000_000, 3), (1_000_000, 17), (500_000, 33), (100_000, 200), (10_000, 2_000), (100, 4)]
+
+
+@lru_cache(maxsize=1)
+def data(n, p):
+    return correlated(n, p) + 100
+
+
+def deficient(x):
+    return np.column_stack([x[:, :-1], x[:, 0] + x[:, 1]])
+
+
+def frame(library):
+    return lambda x: pytest.importorskip(library).DataFrame({f"c{j}": x[:, j] for j in range(x.shape[1])})
+
+
+FORMS = {
+    "float32": lambda x: x.astype(np.float32),
+    "int16": lambda x: (100 * x).astype(np.int16),
+    "Fortran order": np.asfortranarray,
+    "every other row and column": lambda x: np.repeat(np.repeat(x, 2, axis=0), 2, axis=1)[::2, ::2],
+    "pandas": frame("pandas"),
+    "Polars": frame("polars"),
+    "rank-deficient": deficient,
+}
+
+FITS = {
+    "gpudds": lambda x: gd.prcomp(x, retx=False).sdev[0] ** 2,
+    "scikit-learn": lambda x: PCA().fit(x).explained_variance_[0],
+}
+
+
+def check_first_variance(variance, x, who):
+    if who == "gpudds":  # The peer is not accurate on every form.
+        exact = np.linalg.eigvalsh(np.cov(np.asarray(x, np.float64), rowvar=False))[-1]
+        assert variance == pytest.approx(exact, rel=1e-10)
+
+
+@pytest.mark.parametrize("who", FITS)
+@pytest.mark.parametrize(("n", "p", "required"), TARGETS + [(n, p, None) for n, p in UNTUNED])
+def test_fit(race, n, p, required, who):
+    x = data(n, p)
+    check_first_variance(race(f"PCA, {n:,} x {p}", who, lambda: FITS[who](x), required), x, who)
+
+
+@pytest.mark.parametrize("who", FITS)
+@pytest.mark.parametrize("form", FORMS)
+def test_fit_other_forms(race, form, who):
+    x = FORMS[form](data(240_000, 70))
+    check_first_variance(race(f"PCA, 240,000 x 70, {form}", who, lambda: FITS[who](x)), x, who)
+
+
+@pytest.mark.parametrize("who", ["gpudds", "scikit-learn"])
+def test_scores(race, who):
+    x = data(240_000, 70)
+    fit = (lambda: gd.prcomp(x).x) if who == "gpudds" else (lambda: PCA().fit_transform(x))
+    scores = race("PCA with all scores, 240,000 x 70", who, fit)
+    assert scores[:, 0].var(ddof=1) == pytest.approx(FITS["gpudds"](x))
+
+
+@pytest.mark.parametrize("who", ["gpudds", "NumPy"])
+def test_cov(race, who):
+    x = data(240_000, 70)
+    matrix = race("Covariance, 240,000 x 70", who, lambda: gd.cov(x) if who == "gpudds" else np.cov(x.T))
+    assert matrix[0, 1] == pytest.approx(0.9, abs=0.02)
+
+
+@pytest.mark.parametrize("form", [None, "rank-deficient"])
+def test_ten_times_the_rows(race, form):
+    x = gd.random.normal((2_400_000, 70), loc=100, seed=0).collect()
+    x = deficient(x) if form else x
+    work = "PCA, 2,400,000 x 70" + f", {form}" * bool(form)
+    assert race(work, "gpudds", lambda: FITS["gpudds"](x)) > 1
+
+
+START = """
+    import time
+    start = time.perf_counter()
+    import gpudds as gd
+    imported = time.perf_counter()
+    {call}
+    print(imported - start, time.perf_counter() - imported)
+"""
+
+
+@pytest.mark.parametrize(
+    "call", ["gd.prcomp([[1.0, 2], [2, 1], [4, 4]])", "gd.boot([1.0, 2, 4], 'mean', 99)"]
+)
+def test_first_call(report, tmp_path, call):
+    script, name = START.format(call=call), call.partition("(")[0]
+    cold, warm = (run_script(script, NUMBA_CACHE_DIR=str(tmp_path)).split() for _ in range(2))
+    assert list(tmp_path.iterdir())
+    report("import gpudds", f"{float(warm[0]):.2f} s")
+    report(f"First {name} in a process", f"{float(warm[1]):.2f} s; {float(cold[1]):.2f} s on an empty cache")

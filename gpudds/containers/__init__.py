@@ -1,0 +1,1 @@
+"""Distributed containers, and the conversion of what users pass into them."""

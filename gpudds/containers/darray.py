@@ -1,0 +1,97 @@
+"""The distributed array."""
+
+from collections.abc import Hashable
+from math import prod
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from gpudds.bsp.mapping import shard_tasks
+from gpudds.containers.layout import Shards, reshard, shard_sizes
+from gpudds.runtime.arguments import checked_integer
+from gpudds.runtime.sharded import Distributed, Sharded
+from gpudds.runtime.tiles import as_array
+from gpudds_kernels.arrays import to_host
+
+Names: TypeAlias = tuple[Hashable, ...] | None
+
+
+def checked_axis(axis: int, ndim: int) -> int:
+    return checked_integer("axis", axis, -ndim, ndim - 1) % ndim
+
+
+def _on_host(shard: Any, start: int) -> np.ndarray:
+    return to_host(as_array(shard))
+
+
+class DArray(Distributed):
+    """An immutable array, split along one axis into shards that live on the workers. See `gd.asarray`."""
+
+    def __init__(
+        self, sharded: Sharded, shape: tuple[int, ...], dtype: np.dtype, axis: int = 0, names: Names = None
+    ) -> None:
+        self.sharded = sharded
+        self.shape = shape
+        self.dtype = dtype
+        self.axis = axis
+        self.names = names
+        """The columns' names, if the data came with any."""
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def shard_sizes(self) -> tuple[int, ...]:
+        """Each shard's length along `axis`."""
+        return self.sharded.sizes
+
+    @property
+    def devices(self) -> tuple[str, ...]:
+        """Each shard's device."""
+        return tuple(self.sharded.backend.devices[owner] for owner in self.sharded.owners)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def collect(self) -> np.ndarray:
+        """Gather the whole array into a new NumPy array."""
+        return np.concatenate(self.sharded.backend.run(shard_tasks(self.sharded, _on_host)), axis=self.axis)
+
+    def repartition(self, shards: Shards = None, axis: int | None = None) -> "DArray":
+        """The same values in other shards: a count, or each one's size along `axis`."""
+        self.sharded.check_current()
+        axis = self.axis if axis is None else checked_axis(axis, self.ndim)
+        sizes = shard_sizes(shards, self.shape[axis], self.size, self.sharded.backend.workers)
+        if (axis, sizes) == (self.axis, self.shard_sizes):
+            return self
+        return DArray(reshard(self.sharded, self.axis, axis, sizes), self.shape, self.dtype, axis, self.names)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("a DArray cannot become a NumPy array without a copy")
+        return np.asarray(self.collect(), dtype)
+
+    # NumPy's functions would otherwise gather the array in silence.
+    __array_ufunc__ = None
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> NoReturn:
+        raise TypeError(f"{function.__name__} does not take a DArray; collect() gathers it into NumPy")
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a DArray lives on its workers and cannot be pickled; collect() gathers it into NumPy"
+        )
+
+    def __repr__(self) -> str:
+        devices = ", ".join(dict.fromkeys(self.devices))
+        layout = f"shards={len(self.shard_sizes)}" + f", axis={self.axis}" * (self.axis != 0)
+        return f"DArray(shape={self.shape}, dtype={self.dtype}, {layout}, on {devices})"

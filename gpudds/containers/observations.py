@@ -1,0 +1,161 @@
+"""Any input, as the rows of real numbers that the algorithms read."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gpudds.bsp.mapping import map_keep, map_merge, shard_tasks
+from gpudds.containers import layout
+from gpudds.containers.conversion import describe_place, like_input, local_data
+from gpudds.containers.darray import DArray, Names
+from gpudds.containers.frames import check_columns_exist
+from gpudds.runtime.selection import current_backend, inline_backend
+from gpudds.runtime.sharded import Sharded
+from gpudds.runtime.tiles import as_array, tiles
+from gpudds.runtime.worker import current_device
+from gpudds_kernels.arrays import CPU, Array, activated, device_namespace, device_of, namespace, to_host
+
+FillRows = Callable[[Array, Array], None]
+"""Writes the result rows of a tile into its second argument, a float64 array on the same device."""
+
+
+class _Columns:
+    """Some of a shard's columns. They are copied a tile at a time, as they are read."""
+
+    def __init__(self, positions: Sequence[int], shard: Any, start: int) -> None:
+        self._shard, self._positions = shard, list(positions)
+        self.shape = (shard.shape[0], len(positions))
+
+    def __getitem__(self, rows: slice) -> Array:
+        tile = as_array(self._shard[rows])
+        with activated(device_of(tile)):
+            return (tile if tile.ndim == 2 else tile[:, None])[:, self._positions]
+
+
+def _first_non_finite(shard: Any, first_row: int) -> tuple[int, int, float] | None:
+    for row, tile in tiles(shard, first_row, scratch_columns=prod(shard.shape[1:])):
+        finite = namespace(tile).isfinite(tile)
+        if not finite.all():
+            i, j = divmod(int(finite.argmin()), tile.shape[1])
+            return row + i, j, float(tile[i, j])
+    return None
+
+
+def _first_found(a: Any, b: Any) -> Any:
+    return a or b
+
+
+def _every(step: int, shard: Any, first_row: int) -> np.ndarray:
+    return to_host(as_array(shard[-first_row % step :: step])).astype(np.float64)
+
+
+def _fill(fill: FillRows, out: Array, shard: Any, first_row: int) -> None:
+    beside = device_of(out) == current_device()
+    for row, tile in tiles(shard, first_row, scratch_columns=0 if beside else out.shape[1]):
+        rows = out[row : row + len(tile)]
+        result = rows if beside else namespace(tile).empty(rows.shape)
+        fill(tile, result)
+        if not beside:
+            rows[:] = to_host(result)
+
+
+def _filled_shard(fill: FillRows, columns: int, shard: Any, first_row: int) -> Array:
+    out = device_namespace(current_device()).empty((shard.shape[0], columns))
+    _fill(fill, out, shard, 0)
+    return out
+
+
+@dataclass(frozen=True)
+class Observations:
+    """`n` rows of `p` columns, split by rows. `original` is what the user passed."""
+
+    sharded: Sharded
+    n: int
+    p: int
+    names: Names
+    ndim: int
+    original: Any
+
+    def label(self, column: int) -> str:
+        return f"column {self.names[column] if self.names else int(column)!r}"
+
+    def select(self, positions: Sequence[int]) -> "Observations":
+        """Some of the columns, with no copy."""
+        if list(positions) == list(range(self.p)):
+            return self
+        names = tuple(self.names[j] if self.names else int(j) for j in positions)
+        sharded = map_keep(self.sharded, partial(_Columns, positions))
+        return replace(self, sharded=sharded, p=len(positions), names=names, ndim=2)
+
+    def check_finite(self) -> None:
+        """Raise for the first NaN or infinity. It takes a pass, so call it once a sum has shown one."""
+        if found := map_merge(self.sharded, _first_non_finite, _first_found):
+            row, column, value = found
+            what = "a missing value (NaN)" if np.isnan(value) else f"an infinite value ({value})"
+            raise ValueError(f"the data has {what} at {describe_place((row, column), self.names)}")
+
+    def sample(self, count: int) -> np.ndarray:
+        """About `count` evenly spaced rows, the same on any layout."""
+        tasks = shard_tasks(self.sharded, partial(_every, max(self.n // count, 1)))
+        return np.concatenate(self.sharded.backend.run(tasks)).reshape(-1, self.p)
+
+    def map_rows(self, fill: FillRows, names: Sequence[str]) -> Any:
+        """A float64 result with a row for each row and a column for each name, in the input's kind."""
+        shape, backend = (self.n, len(names)), self.sharded.backend
+        if backend.shares_memory and not isinstance(self.original, DArray):
+            values = np.empty(shape)
+            backend.run(shard_tasks(self.sharded, partial(_fill, fill, values)))
+            return like_input(self.original, values, names)
+        sharded = map_keep(self.sharded, partial(_filled_shard, fill, len(names)))
+        result = DArray(sharded, shape, np.dtype(np.float64), names=tuple(names))
+        return (
+            result
+            if isinstance(self.original, DArray)
+            else like_input(self.original, result.collect(), names)
+        )
+
+
+def _check_shape(shape: tuple[int, ...], dtype: np.dtype, least_rows: int) -> None:
+    if dtype.kind == "c":
+        raise TypeError(f"the data must be real, not complex ({dtype})")
+    if len(shape) > 2:
+        raise ValueError(f"the data must have one or two dimensions, with a row per observation, not {shape}")
+    if 0 in shape[1:] or shape[0] == 0 < least_rows:
+        raise ValueError(f"the data is empty: its shape is {shape}")
+    if shape[0] < least_rows:
+        raise ValueError(f"the data has only {shape[0]} row; at least {least_rows} rows are needed")
+
+
+def observations(
+    data: Any, *, least_rows: int = 2, columns: Sequence[Hashable] | None = None, passes: int = 1
+) -> Observations:
+    """Check `data` and split it by rows. The caller's own arrays are not copied, nor moved until read.
+
+    `columns` picks and orders the columns of data that has names. `passes` says how often the work reads each
+    value, which decides whether small data is worth sending to other processes.
+    """
+    if isinstance(data, DArray):
+        data.sharded.check_current()
+        _check_shape(data.shape, data.dtype, least_rows)
+        by_rows = data.repartition(len(data.shard_sizes), axis=0) if data.axis else data
+        rows = Observations(by_rows.sharded, len(data), prod(data.shape[1:]), data.names, data.ndim, data)
+        if columns is None or data.names is None:
+            return rows
+        check_columns_exist(columns, data.names)
+        return rows.select([data.names.index(name) for name in columns])
+    source, names = local_data(data, columns)
+    _check_shape(source.shape, source.dtype, least_rows)
+    n, values = source.shape[0], prod(source.shape)
+    backend = current_backend()
+    if device_of(source) != CPU and backend.shares_memory and device_of(source) in backend.devices:
+        backend = inline_backend(device_of(source))  # One pass where it lies beats a copy to another GPU.
+    elif not backend.shares_memory and values * passes < 8 * layout.LEAST_SHARD_VALUES:
+        backend = inline_backend(CPU)
+    sharded = layout.scatter(
+        backend, source, layout.shard_sizes(None, n, values, backend.workers), 0, resident=False
+    )
+    return Observations(sharded, n, prod(source.shape[1:]), names, len(source.shape), data)
