@@ -1,0 +1,3 @@
+from tests.backends.namespaces import hosts
+
+__all__ = ["hosts"]
