@@ -1,7 +1,8 @@
 """Where an array lives, and how it moves. A device is named "cpu" or "cuda:<index>"."""
 
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -13,7 +14,7 @@ Array: TypeAlias = Any
 
 CPU = "cpu"
 
-KERNEL_DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split()))
+KERNEL_DTYPES = frozenset(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]))
 """The types that kernels read in place. Callers convert the others a tile at a time."""
 
 
@@ -39,15 +40,28 @@ def namespace(array: Array) -> ModuleType:
     return sys.modules["cupy"] if is_cuda(array) else np
 
 
-def activated(device: str) -> AbstractContextManager[Any]:
-    """A context in which this thread allocates and launches on `device`."""
-    if device == CPU:
-        return nullcontext()
-    return import_module("cupy").cuda.Device(int(device.removeprefix("cuda:")))
+@contextmanager
+def _on_gpu(ordinal: int) -> Iterator[None]:
+    # Each thread has a current stream of its own, so only a wait orders this one's work with the others'.
+    with import_module("cupy").cuda.Device(ordinal) as gpu:
+        gpu.synchronize()
+        yield
+        gpu.synchronize()
+
+
+def activated(device: str) -> AbstractContextManager[None]:
+    """A context in which this thread allocates and launches on `device`.
+
+    It starts after the device's earlier work, on any stream, and ends once its own is done.
+    """
+    return nullcontext() if device == CPU else _on_gpu(int(device.removeprefix("cuda:")))
 
 
 def to_host(array: Array) -> np.ndarray:
-    return array.get(order="A") if is_cuda(array) else np.asarray(array)
+    if not is_cuda(array):
+        return np.asarray(array)
+    with activated(device_of(array)):
+        return array.get(order="A")
 
 
 def to_device(array: Array, device: str) -> Array:
@@ -56,6 +70,16 @@ def to_device(array: Array, device: str) -> Array:
         return to_host(array)
     if device_of(array) == device:
         return array
+    order: Any = "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
+    if is_cuda(array):
+        # The copy between cards runs on the target's stream, which does not wait for the source's.
+        with activated(device_of(array)):
+            packed = array.astype(array.dtype, order=order, copy=False)
+        with activated(device):
+            return packed.copy(order=order)
+    packed = np.asarray(array, array.dtype.newbyteorder("="), order=order)
     with activated(device):
-        # CuPy's `copy` lands on the current device, by a peer copy where the cards allow it.
-        return array.copy() if is_cuda(array) else import_module("cupy").asarray(array)
+        # `cupy.asarray` would keep a pinned host buffer of the array's size in its pool.
+        copy = import_module("cupy").empty(packed.shape, packed.dtype, order=order)
+        copy.set(packed)
+        return copy
