@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-gpu lint bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -24,6 +24,14 @@ demo: $(VENV)/.core
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest
+
+# Uses the machine's own Python and installs nothing. The first line says why, if no GPU is usable.
+test-gpu: export GPUDDS_DEVICE := cuda
+test-gpu: export PYTHONPATH := $(CURDIR):$(CURDIR)/kernels$(if $(PYTHONPATH),:$(PYTHONPATH))
+test-gpu:
+	$(PYTHON) -c "import sys, gpudds; sys.tracebacklimit = 0; print(gpudds.use_backend('threads'))"
+	$(PYTHON) -m pytest
+	$(PYTHON) -m pytest benchmarks/test_gpu.py $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
