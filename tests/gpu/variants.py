@@ -1,0 +1,23 @@
+"""Every kernel, with each signature that it can be launched with. The pretend GPUs refuse any other."""
+
+from gpudds_kernels.arrays import KERNEL_DTYPES
+from gpudds_kernels.cuda import gram, partials, random, resample
+
+_CODES = {"i": "int64", "u": "uint64", "I": "int64*", "U": "uint64*", "F": "float64*"}
+
+
+def _signature(codes):
+    return tuple(_CODES[code] for code in codes)
+
+
+_READ_IN_PLACE = sorted(f"{dtype.name}*" for dtype in KERNEL_DTYPES if dtype.kind != "b")
+
+VARIANTS = [
+    (partials.add_groups, _signature("FiiF")),
+    *((gram.accumulate, (pointer, *_signature("iiiiiIFiF"))) for pointer in _READ_IN_PLACE),
+    (random.write_floats, _signature("Fiiuuii")),
+    (random.write_integers, _signature("Uiiuuiu")),
+    (resample.split_draws, _signature("IiIiuuiI")),
+    *((gather, _signature("IIIiuuFiiF")) for gather in resample.GATHERS.values()),
+    (resample.count_and_multiply, _signature("IIIiuuFiiFi")),
+]
