@@ -1,0 +1,3 @@
+from gpudds.cli import main
+
+raise SystemExit(main())

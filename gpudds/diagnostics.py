@@ -1,0 +1,74 @@
+"""Compare each kernel, on a real device, with plain NumPy or plain Python."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from gpudds.runtime.worker import execute
+from gpudds_kernels import operations
+from gpudds_kernels.arrays import device_namespace, to_device, to_host
+
+TOLERANCE = 1e-12
+
+_KEY = (1, 2)
+
+Comparison = tuple[np.ndarray, np.ndarray]
+
+
+def _data(rows: int, columns: int) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((rows, columns))
+
+
+def _gram(columns: int, device: str) -> Comparison:
+    x = _data(3001, columns)
+    shifted = x - x[0]
+    actual = operations.shifted_gram(to_device(x, device), x[0])
+    return np.vstack(actual), np.vstack([shifted.sum(axis=0), shifted.T @ shifted])
+
+
+def _project(device: str) -> Comparison:
+    x, matrix, out = _data(301, 19), _data(19, 27), device_namespace(device).empty((301, 27))
+    operations.project(to_device(x, device), x[0], x[1], matrix, out)
+    return to_host(out), (x - x[0] - x[1]) @ matrix
+
+
+def _householder(device: str) -> Comparison:
+    x = _data(301, 19)
+    r = operations.triangular_factor(to_device(x, device))
+    return r.T @ r, x.T @ x
+
+
+def _resample(columns: int, device: str) -> Comparison:
+    x = _data(5000, columns)
+    counts = np.array([operations.drawn_counts(len(x), _KEY, r) for r in range(9)])
+    return operations.resampled_sums(to_device(x, device), 0, len(x), _KEY, np.arange(9)), counts @ x
+
+
+def _normal(device: str) -> Comparison:
+    from gpudds_kernels.common.philox import NORMAL
+    from gpudds_kernels.common.samplers import normal, stream_words
+
+    out = device_namespace(device).empty(200)
+    operations.fill_normal(out, _KEY, 0)
+    return to_host(out), np.array(
+        [normal(w) for pair in range(100) for w in stream_words(_KEY, NORMAL, 0, pair)]
+    )
+
+
+_CHECKS: dict[str, Callable[[str], Comparison]] = {
+    **{f"moments, width {columns}": partial(_gram, columns) for columns in (3, 70, 300)},
+    "projection": _project,
+    "Householder QR": _householder,
+    **{f"resampling, width {columns}": partial(_resample, columns) for columns in (1, 2, 30)},
+    "normal values": _normal,
+}
+
+
+def kernel_errors(device: str) -> dict[str, float]:
+    """Each kernel's largest error on `device`, relative to the largest value of its reference."""
+    errors = {}
+    for name, check in _CHECKS.items():
+        actual, expected = execute(device, check, (device,))
+        errors[name] = float(np.abs(actual - expected).max() / np.abs(expected).max())
+    return errors
