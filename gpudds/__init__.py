@@ -1,5 +1,6 @@
 """Distributed data structures on GPUs."""
 
+from gpudds import bsp
 from gpudds.containers import random
 from gpudds.containers.creation import asarray, collect
 from gpudds.containers.darray import DArray
@@ -29,6 +30,7 @@ __all__ = [
     "asarray",
     "available_backends",
     "boot",
+    "bsp",
     "collect",
     "corr",
     "cov",

@@ -1,1 +1,9 @@
 """Supersteps: local work, an exchange and a barrier."""
+
+from gpudds.bsp.checkpoints import Checkpoint
+from gpudds.bsp.costs import Costs, probe
+from gpudds.bsp.errors import CheckpointError, SuperstepError
+from gpudds.bsp.peer import Peer
+from gpudds.bsp.running import Run, run
+
+__all__ = ["Checkpoint", "CheckpointError", "Costs", "Peer", "Run", "SuperstepError", "probe", "run"]

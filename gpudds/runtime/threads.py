@@ -5,12 +5,14 @@ import threading
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import count
 from queue import SimpleQueue
 from typing import Any
 
 from gpudds.runtime.backend import Backend, Ref, Task
 from gpudds.runtime.devices import local_devices
 from gpudds.runtime.errors import Cancelled
+from gpudds.runtime.thread_peers import PeerJob, run_alone
 from gpudds.runtime.worker import check_cancelled, execute, inside_worker, make_resident
 
 Inbox = SimpleQueue[Callable[[], None] | None]
@@ -71,16 +73,23 @@ class ThreadsBackend(Backend):
         self._lock = threading.Lock()
         self._inboxes: dict[int, Inbox] = {}
         self._stop_threads = weakref.finalize(self, _stop, self._inboxes)
+        # Peers wait for each other, so each run at a time has a crew of threads to itself, known by its first.
+        self._new_crews = count(self.workers, self.workers)
+        self._idle_crews: list[int] = []
 
-    def _submit(self, worker: int, work: Callable[[], None]) -> None:
+    def _notice_fork(self) -> None:
         if self._process != os.getpid():  # A forked child inherits no threads.
             self._start_afresh()
+
+    def _submit(self, thread: int, work: Callable[[], None]) -> None:
+        self._notice_fork()
         with self._lock:
             self.check_open()
-            if worker not in self._inboxes:
-                inbox = self._inboxes[worker] = SimpleQueue()
-                threading.Thread(target=_serve, args=(inbox,), name=f"gpudds-{worker}", daemon=True).start()
-            self._inboxes[worker].put(work)
+            if thread not in self._inboxes:
+                inbox: Inbox = SimpleQueue()
+                threading.Thread(target=_serve, args=(inbox,), name=f"gpudds-{thread}", daemon=True).start()
+                self._inboxes[thread] = inbox
+            self._inboxes[thread].put(work)
 
     def put(self, values: Sequence[Any], owners: Sequence[int], *, resident: bool = True) -> list[Ref]:
         self.check_open()
@@ -114,7 +123,20 @@ class ThreadsBackend(Backend):
         return job.results
 
     def run_peers(self, tasks: Sequence[Task]) -> list[Any]:
-        raise NotImplementedError
+        self.check_open()
+        if len(tasks) == 1:
+            return [run_alone(tasks[0], self.devices[tasks[0].worker])]
+        self._notice_fork()
+        with self._lock:
+            crew = self._idle_crews.pop() if self._idle_crews else next(self._new_crews)
+        job = PeerJob(tasks, partial(self._idle_crews.append, crew))
+        try:
+            for rank, task in enumerate(tasks):
+                self._submit(crew + task.worker, partial(job.work, rank, self.devices[task.worker]))
+            return job.results()
+        except BaseException as error:
+            job.stop(error)
+            raise
 
     def close(self) -> None:
         with self._lock:
