@@ -4,11 +4,13 @@ from gpudds import bsp
 from gpudds.containers import random
 from gpudds.containers.creation import asarray, collect
 from gpudds.containers.darray import DArray
+from gpudds.containers.local import from_local
 from gpudds.linalg.covariance import corr, cov
 from gpudds.linalg.prcomp import prcomp
 from gpudds.resample.boot import boot
 from gpudds.runtime.backend import Backend
 from gpudds.runtime.errors import BackendError, DeviceError, GpuddsError, MissingExtraError, WorkerLostError
+from gpudds.runtime.mpi import spmd
 from gpudds.runtime.selection import (
     available_backends,
     current_backend,
@@ -35,9 +37,11 @@ __all__ = [
     "corr",
     "cov",
     "current_backend",
+    "from_local",
     "prcomp",
     "random",
     "register_backend",
     "shutdown",
+    "spmd",
     "use_backend",
 ]

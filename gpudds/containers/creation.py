@@ -7,8 +7,10 @@ import numpy as np
 from gpudds.bsp.mapping import map_keep
 from gpudds.containers.conversion import local_data
 from gpudds.containers.darray import DArray, checked_axis
+from gpudds.containers.dask_arrays import from_dask, is_dask_array
 from gpudds.containers.layout import Shards, scatter, shard_sizes
 from gpudds.runtime.arguments import checked_flag
+from gpudds.runtime.in_step import read_only
 from gpudds.runtime.selection import current_backend
 from gpudds.runtime.tiles import as_array
 from gpudds_kernels.arrays import CPU, Array, activated, device_of
@@ -16,13 +18,6 @@ from gpudds_kernels.arrays import CPU, Array, activated, device_of
 
 def _copy_shard(shard: Any, start: int) -> Array:
     return as_array(shard).copy()
-
-
-def _read_only(array: Array) -> Array:
-    if isinstance(array, np.ndarray):
-        array = array.view()
-        array.flags.writeable = False
-    return array
 
 
 def _from_distributed(x: DArray, shards: Shards, axis: int, copy: bool | None) -> DArray:
@@ -37,8 +32,9 @@ def _from_distributed(x: DArray, shards: Shards, axis: int, copy: bool | None) -
 def asarray(data: Any, shards: Shards = None, axis: int = 0, copy: bool | None = None) -> DArray:
     """Split `data` along `axis` and place the shards on the current backend's workers.
 
-    `data` is a NumPy or CuPy array, a DLPack tensor, a list, or a pandas, Polars or Arrow table. `shards` is
-    a count or each shard's size (0 is allowed); by default each worker gets one, and small data stays whole.
+    `data` is a NumPy, CuPy or Dask array, a DLPack tensor, a list, or a pandas, Polars or Arrow table.
+    `shards` is a count or each shard's size (0 is allowed); by default each worker gets one, and small data
+    stays whole.
 
     A shard that stays on the data's own device is a view, so later changes to `data` show through.
     `copy=True` prevents that, and `copy=False` raises if a copy cannot be avoided.
@@ -47,6 +43,12 @@ def asarray(data: Any, shards: Shards = None, axis: int = 0, copy: bool | None =
     if isinstance(data, DArray):
         return _from_distributed(data, shards, axis, copy)
     backend = current_backend()
+    if is_dask_array(data):
+        if copy is False:
+            raise ValueError("copy=False, but a Dask array's chunks have to be copied into shards")
+        if hasattr(backend, "adopt"):
+            return from_dask(backend, data, shards, axis)
+        data = data.compute()
     source, names = local_data(data)
     array = as_array(source)
     axis = checked_axis(axis, array.ndim)
@@ -58,7 +60,7 @@ def asarray(data: Any, shards: Shards = None, axis: int = 0, copy: bool | None =
     if copy and any(viewed):
         with activated(home):
             array = array.copy(order="K")
-    sharded = scatter(backend, _read_only(array), sizes, axis, resident=True)
+    sharded = scatter(backend, read_only(array), sizes, axis, resident=True)
     return DArray(sharded, array.shape, array.dtype, axis, names)
 
 

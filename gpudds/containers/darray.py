@@ -9,9 +9,10 @@ import numpy as np
 from gpudds.bsp.mapping import shard_tasks
 from gpudds.containers.layout import Shards, reshard, shard_sizes
 from gpudds.runtime.arguments import checked_integer
+from gpudds.runtime.in_step import InStep, read_only
 from gpudds.runtime.sharded import Distributed, Sharded
 from gpudds.runtime.tiles import as_array
-from gpudds_kernels.arrays import to_host
+from gpudds_kernels.arrays import Array, activated, device_namespace, to_device, to_host
 
 Names: TypeAlias = tuple[Hashable, ...] | None
 
@@ -66,6 +67,22 @@ class DArray(Distributed):
         """Gather the whole array into a new NumPy array."""
         return np.concatenate(self.sharded.backend.run(shard_tasks(self.sharded, _on_host)), axis=self.axis)
 
+    def local(self) -> Array:
+        """Inside `gd.spmd`, this rank's part, on its device, with no communication. Elsewhere, `collect`."""
+        backend = self.sharded.backend
+        if not isinstance(backend, InStep):
+            return self.collect()
+        backend.check_open()
+        device = backend.devices[backend.rank]
+        xp, held = device_namespace(device), zip(self.sharded.refs, self.sharded.owners, strict=True)
+        parts = [
+            to_device(as_array(backend.value(ref)), device) for ref, owner in held if owner == backend.rank
+        ]
+        with activated(device):
+            if not parts:
+                return xp.empty((*self.shape[: self.axis], 0, *self.shape[self.axis + 1 :]), self.dtype)
+            return read_only(parts[0]) if len(parts) == 1 else xp.concatenate(parts, axis=self.axis)
+
     def repartition(self, shards: Shards = None, axis: int | None = None) -> "DArray":
         """The same values in other shards: a count, or each one's size along `axis`."""
         self.sharded.check_current()
@@ -74,6 +91,12 @@ class DArray(Distributed):
         if (axis, sizes) == (self.axis, self.shard_sizes):
             return self
         return DArray(reshard(self.sharded, self.axis, axis, sizes), self.shape, self.dtype, axis, self.names)
+
+    def to_dask(self) -> Any:
+        """A Dask array with a NumPy chunk for each shard. Nothing moves until it is computed."""
+        from gpudds.containers.dask_arrays import to_dask
+
+        return to_dask(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:

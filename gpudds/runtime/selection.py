@@ -19,6 +19,8 @@ def _start_adapter(module: str, **options: Any) -> Backend:
 
 
 _factories: dict[str, Callable[..., Backend]] = {"threads": partial(_start_adapter, "threads")}
+_factories["dask"] = partial(_start_adapter, "dask")
+_factories["mpi"] = partial(_start_adapter, "mpi")
 _started: weakref.WeakSet[Backend] = weakref.WeakSet()
 _current: Backend | None = None
 _default_lock = threading.Lock()
