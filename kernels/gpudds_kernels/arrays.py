@@ -77,6 +77,8 @@ def to_device(array: Array, device: str) -> Array:
             packed = array.astype(array.dtype, order=order, copy=False)
         with activated(device):
             return packed.copy(order=order)
+    if array.dtype.char in "gG":
+        raise TypeError(f"a GPU cannot hold long doubles ({array.dtype}); convert the data with astype first")
     packed = np.asarray(array, array.dtype.newbyteorder("="), order=order)
     with activated(device):
         # `cupy.asarray` would keep a pinned host buffer of the array's size in its pool.

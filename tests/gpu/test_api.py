@@ -46,6 +46,12 @@ def test_arrays_go_to_the_gpus_and_come_back(gpus, place, dtype, axis):
     np.testing.assert_array_equal(x.repartition((0, 149, 1), axis=0).collect(), data, strict=True)
 
 
+def test_long_doubles_are_read_but_not_held(gpus):
+    assert_same(gd.cov(X.astype(np.longdouble)), gd.cov(X))
+    with pytest.raises(TypeError, match="cannot hold long doubles"):
+        gd.asarray(X.astype(np.longdouble))
+
+
 def test_a_cpu_backend_takes_device_arrays(cupy):
     assert_same(on_cpu(gd.asarray, cupy.asarray(X), shards=2), X)
     assert_same(on_cpu(gd.cov, cupy.asarray(X)), on_cpu(gd.cov, X), rtol=1e-12)
