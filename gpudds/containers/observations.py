@@ -11,7 +11,9 @@ import numpy as np
 from gpudds.bsp.mapping import map_keep, map_merge, shard_tasks
 from gpudds.containers import layout
 from gpudds.containers.conversion import describe_place, like_input, local_data
+from gpudds.containers.creation import asarray
 from gpudds.containers.darray import DArray, Names
+from gpudds.containers.dask_arrays import is_dask_array
 from gpudds.containers.frames import check_columns_exist
 from gpudds.runtime.selection import current_backend, inline_backend
 from gpudds.runtime.sharded import Sharded
@@ -106,6 +108,9 @@ class Observations:
     def map_rows(self, fill: FillRows, names: Sequence[str]) -> Any:
         """A float64 result with a row for each row and a column for each name, in the input's kind."""
         shape, backend = (self.n, len(names)), self.sharded.backend
+        if is_dask_array(self.original):
+            sharded = map_keep(self.sharded, partial(_filled_shard, fill, len(names)))
+            return DArray(sharded, shape, np.dtype(np.float64)).to_dask()
         if backend.shares_memory and not isinstance(self.original, DArray):
             values = np.empty(shape)
             backend.run(shard_tasks(self.sharded, partial(_fill, fill, values)))
@@ -138,6 +143,8 @@ def observations(
     `columns` picks and orders the columns of data that has names. `passes` says how often the work reads each
     value, which decides whether small data is worth sending to other processes.
     """
+    if is_dask_array(data):
+        return replace(observations(asarray(data), least_rows=least_rows), original=data)
     if isinstance(data, DArray):
         data.sharded.check_current()
         _check_shape(data.shape, data.dtype, least_rows)

@@ -1,0 +1,144 @@
+"""The driver's requests to the cluster, and its watch for dead and frozen workers while it waits."""
+
+import asyncio
+import threading
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from gpudds.runtime.dask.local import LocalWorkers
+from gpudds.runtime.dask.wire import Disrupted
+from gpudds.runtime.errors import BackendError
+
+T = TypeVar("T")
+
+TICK_SECONDS = 0.25
+VERDICT_SECONDS = 2.0
+"""How long the scheduler gets to report the death behind a broken connection."""
+
+
+class Frozen(Disrupted):
+    """A worker is still in the cluster, but does not answer."""
+
+
+def _ignore(task: asyncio.Future[Any]) -> None:
+    if not task.cancelled():
+        task.exception()
+
+
+class Link:
+    """A Dask client, and what gpudds started along with it. Coroutines run on the client's event loop."""
+
+    def __init__(
+        self, client: Any, timeout: float, *, owned: bool, local: LocalWorkers | None = None
+    ) -> None:
+        self.client, self.timeout, self.local = client, timeout, local
+        self.direct = client.direct_to_workers is not False
+        """Whether requests go straight to the workers, or through the scheduler."""
+        self._owned, self._closed = owned, False
+        self._loop = client.loop.asyncio_loop
+        self._background: set[asyncio.Future[Any]] = set()
+
+    async def request(self, address: str, op: str, **message: Any) -> Any:
+        if self.direct:
+            return await getattr(self.client.rpc(address), op)(**message)
+        return await self.client.scheduler.proxy(msg={"op": op, **message}, worker=address)
+
+    def launch(self, work: Awaitable[T]) -> asyncio.Future[T]:
+        """Start `work` on the loop. It goes on even if nobody waits for it."""
+        task = asyncio.ensure_future(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
+        task.add_done_callback(_ignore)
+        return task
+
+    def _check(self) -> None:
+        if self._closed or self.client.status != "running":
+            raise BackendError("the Dask client is closed, or has lost its scheduler")
+
+    def wait(self, work: Callable[[], Awaitable[T]], workers: Collection[str] = ()) -> T:
+        """Block on `work()`, which needs `workers`. Ctrl-C cancels it."""
+        self._check()
+        pending = asyncio.run_coroutine_threadsafe(self._watched(work, workers), self._loop)
+        done = threading.Event()
+        pending.add_done_callback(lambda _: done.set())
+        try:
+            while not done.wait(TICK_SECONDS):
+                self._check()
+            return pending.result()
+        except CancelledError:
+            self._check()
+            raise
+        finally:
+            pending.cancel()
+            del pending  # Through an exception's traceback it would make a cycle that holds shards.
+
+    async def _members(self, workers: Collection[str]) -> Collection[str]:
+        asked = self.launch(self.client.scheduler.ncores(workers=list(workers)))
+        for _ in range(round(self.timeout / TICK_SECONDS)):
+            if (await asyncio.wait([asked], timeout=TICK_SECONDS))[0]:
+                with suppress(OSError):
+                    return asked.result()
+                break
+        raise BackendError(f"the Dask scheduler is gone, or has not answered for {self.timeout:g} s")
+
+    async def _check_members(self, workers: Collection[str]) -> None:
+        if dead := sorted(set(workers).difference(await self._members(workers))):
+            raise Disrupted(f"the worker at {dead[0]} died", dead)
+
+    async def _watched(self, work: Callable[[], Awaitable[T]], workers: Collection[str]) -> T:
+        task = asyncio.ensure_future(work())
+        pings: dict[str, asyncio.Future[Any]] = {}
+        # Ticks are counted, not timed, so a pause of the driver itself is not held against a worker.
+        silence: Counter[str] = Counter()
+        used: dict[str, float] = {}
+        try:
+            while not (await asyncio.wait([task], timeout=TICK_SECONDS))[0]:
+                await self._check_members(workers)
+                for address in workers:
+                    silence[address] += 1
+                    if address not in pings or pings[address].done():
+                        pings[address], silence[address] = self.launch(self.request(address, "ping")), 0
+                    elif self.local and used.get(address) != (now := self.local.processor_seconds(address)):
+                        used[address], silence[address] = now, 0  # It is at work, and holds the GIL.
+                    if silence[address] * TICK_SECONDS >= self.timeout:
+                        reason = (
+                            f"the worker at {address} has not answered for {self.timeout:g} s (`timeout`)"
+                        )
+                        raise Frozen(reason, [address])
+            return await self._outcome(task, workers)
+        finally:
+            for each in (task, *pings.values()):
+                each.cancel()
+            del task, each
+
+    async def _outcome(self, task: asyncio.Future[T], workers: Collection[str]) -> T:
+        error = task.exception()
+        if isinstance(error, OSError):
+            error = Disrupted(f"a connection broke: {error}")
+        if isinstance(error, Disrupted):
+            for _ in range(1 if error.missing else round(VERDICT_SECONDS / 0.05)):
+                await self._check_members(workers)
+                await asyncio.sleep(0.05)
+            raise error
+        return task.result()
+
+    def _cancel_background(self) -> None:
+        for task in self._background:
+            task.cancel()
+
+    def close(self) -> None:
+        if self.client.asynchronous:  # The garbage collector has called, on the loop that closing waits for.
+            threading.Thread(target=self.close).start()
+            return
+        self._closed = True
+        try:
+            if self._owned:
+                if self.client.status == "running":
+                    self._loop.call_soon_threadsafe(self._cancel_background)
+                self.client.close()
+        finally:
+            if self.local is not None:
+                self.local.close()

@@ -1,0 +1,96 @@
+"""Which Dask worker, and which of its devices, stands behind each of the backend's worker numbers."""
+
+import time
+from collections import Counter
+from collections.abc import Collection
+from functools import partial
+from typing import Any, NamedTuple
+
+from gpudds.runtime.dask.link import Link
+from gpudds.runtime.dask.station import install
+from gpudds.runtime.dask.wire import Disrupted
+from gpudds.runtime.errors import BackendError, GpuddsError, WorkerLostError
+from gpudds_kernels.arrays import CPU
+
+
+class Seat(NamedTuple):
+    address: str
+    device: str
+    neighbours: Any
+    """Equal for workers that see the same GPUs in the same order. dask-cuda puts each worker's own first."""
+
+
+class Roster:
+    """The number of seats never changes. A lost worker's goes to a spare worker, else to a survivor."""
+
+    def __init__(self, link: Link, device: str) -> None:
+        self.link, self._device = link, device
+        self.seats: tuple[Seat, ...] = ()
+        self.lost: set[str] = set()
+        self._installed: dict[str, tuple[Any, list[str]]] = {}
+
+    def available(self, least: int) -> list[str]:
+        """The cluster's workers, once there are `least` of them or the time-out has passed."""
+        deadline = time.monotonic() + self.link.timeout
+        while True:
+            found = sorted(set(self.link.wait(self.link.client.nthreads)) - self.lost)
+            if len(found) >= least or time.monotonic() > deadline:
+                return found
+            time.sleep(0.05)
+
+    def prepare(self, addresses: Collection[str]) -> None:
+        """Add the handlers to the workers that lack them."""
+        if new := [address for address in addresses if address not in self._installed]:
+            run = partial(self.link.client.run, install, self._device, workers=new)
+            try:
+                self._installed.update(self.link.wait(run, new))
+            except (GpuddsError, Disrupted):
+                raise
+            except Exception as error:
+                raise BackendError(f"every Dask worker needs this version of gpudds: {error!r}") from error
+
+    def _seat(self, address: str, taken: Collection[Seat]) -> Seat:
+        neighbours, gpus = self._installed[address]
+        users = Counter(seat.device for seat in taken if seat.neighbours == neighbours)
+        return Seat(address, min(gpus, key=users.__getitem__, default=CPU), neighbours)
+
+    def fill(self, addresses: Collection[str]) -> None:
+        self.prepare(addresses)
+        for address in addresses:
+            self.seats += (self._seat(address, self.seats),)
+
+    def drop(self, addresses: Collection[str]) -> None:
+        self.lost.update(addresses)
+        if self.link.local is not None:
+            for address in addresses:
+                self.link.local.kill(address)
+
+    @property
+    def whole(self) -> bool:
+        """Whether each seat has a live worker to itself."""
+        return len({seat.address for seat in self.seats} - self.lost) == len(self.seats)
+
+    def refill(self) -> None:
+        if self.whole:
+            return
+        if self.link.local is not None:
+            self.link.wait(partial(self.link.local.provide, len(self.seats)))
+        found = self.available(1)
+        if not found:
+            raise WorkerLostError(f"every Dask worker is lost, and none came within {self.link.timeout:g} s")
+        kept: dict[int, Seat] = {}
+        for number, seat in enumerate(self.seats):
+            if seat.address not in self.lost and seat not in kept.values():
+                kept[number] = seat
+        spares = [address for address in found if all(seat.address != address for seat in kept.values())]
+        for number, seat in enumerate(self.seats):
+            if number in kept:
+                continue
+            if spares:
+                self.prepare(spares[:1])
+                kept[number] = self._seat(spares.pop(0), kept.values())
+            else:
+                kept[number] = (
+                    seat if seat.address not in self.lost else Counter(kept.values()).most_common()[-1][0]
+                )
+        self.seats = tuple(kept[number] for number in range(len(kept)))
