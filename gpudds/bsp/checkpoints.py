@@ -33,7 +33,7 @@ _START_AFRESH = "Remove the directory, or name another, to start afresh"
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """Where a run saves. With a `key`, that stands for the program, whose code may then change between runs."""
+    """Where a run saves. A `key` stands for the program, whose code may then change between runs."""
 
     directory: str | os.PathLike[str]
     key: str | None = None

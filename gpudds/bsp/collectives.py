@@ -135,6 +135,10 @@ class Collectives:
         size = self._link.size
         if size == 1 or not (isinstance(combine, Operator) and _is_large(value)):
             return reduce(combine, self._trade(call, [value] * size))
+        if size == 2:  # Pieces would move no fewer bytes, and need joining.
+            total = combine.ufunc(*self._borrow_pieces(call, [value, value]))
+            self._link.share(call)
+            return total
         # Each peer folds one piece of every array, so it moves and adds two arrays' worth, not `size`.
         first, second, *rest = self._borrow_pieces(call, self._pieces(value))
         total = combine.ufunc(first, second)

@@ -7,20 +7,19 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from math import prod
-from pathlib import PurePath
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from gpudds.bsp.packing import SCALAR_BYTES, is_plain_array
+from gpudds.runtime.backend import Backend
 from gpudds.runtime.worker import check_cancelled
 from gpudds_kernels.arrays import is_cuda, to_host
 
 _TILE_BYTES = 1 << 24
-_DATA = (str, bytes, bytearray, range, PurePath, tuple, list, set, frozenset, dict, np.ndarray, *SCALAR_BYTES)
-_CODE = (FunctionType, MethodType, partial, type)
-_TABLES = ("pandas", "polars", "pyarrow", "scipy")
+_APPARATUS = ("logging", "threading", "queue", "concurrent", "tqdm", "distributed", "mpi4py")
+"""Objects from these packages are no input, and their state differs from run to run."""
 
 
 def _globals_read(code: CodeType) -> Iterator[str]:
@@ -31,21 +30,13 @@ def _globals_read(code: CodeType) -> Iterator[str]:
 
 
 def _variables(function: FunctionType) -> dict[str, Any]:
-    """The outer variables that `function` reads, but for objects such as loggers, which are not input."""
+    """The outer variables that `function` reads."""
     scope = function.__globals__
     found = {name: scope[name] for name in _globals_read(function.__code__) if name in scope}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # The cell is empty.
             found[name] = cell.cell_contents
-    return {
-        name: value
-        for name, value in sorted(found.items())
-        if isinstance(value, _DATA + _CODE)
-        or is_cuda(value)
-        or hasattr(value, "__wrapped__")
-        or hasattr(value, "__dataclass_fields__")
-        or type(value).__module__.partition(".")[0] in _TABLES
-    }
+    return dict(sorted(found.items()))
 
 
 def _members(kind: type) -> dict[str, Any]:
@@ -54,9 +45,18 @@ def _members(kind: type) -> dict[str, Any]:
         name: member
         for base in reversed(kind.__mro__[:-1])
         for name, member in vars(base).items()
-        if isinstance(member, FunctionType | staticmethod | classmethod)
-        or (isinstance(member, _DATA) and not (name.startswith("_") and name.endswith("_")))
+        if isinstance(member, FunctionType) or not (name.startswith(("__", "_abc_")) or name.endswith("_"))
     }
+
+
+def _is_atom(value: Any) -> bool:
+    return type(value) in SCALAR_BYTES or type(value) in (str, bytes)
+
+
+def _spelled(atom: Any) -> str:
+    # NumPy's print options would shorten a repr.
+    text = atom.tobytes() if isinstance(atom, np.generic) and atom.itemsize <= 8 else atom
+    return hex(atom) if type(atom) is int else f"{getattr(atom, 'dtype', '')} {text!r}"
 
 
 class _Digest:
@@ -65,32 +65,29 @@ class _Digest:
     def __init__(self, followed: set[str | None]) -> None:
         self._followed = followed
         self._hash = hashlib.sha256()
-        self._enclosing: list[int] = []
+        self._seen: dict[int, tuple[Any, str]] = {}
+        """Each object's digest by its id. Holding the object keeps another from taking that id."""
 
     def of(self, value: Any) -> str:
-        outer, self._hash = self._hash, hashlib.sha256()
-        self._add(value)
-        inner, self._hash = self._hash, outer
-        return inner.hexdigest()
+        if id(value) not in self._seen:
+            self._seen[id(value)] = value, "a cycle"
+            outer, self._hash = self._hash, hashlib.sha256()
+            self._add(value)
+            self._seen[id(value)], self._hash = (value, self._hash.hexdigest()), outer
+        return self._seen[id(value)][1]
 
     def _text(self, text: str) -> None:
         self._hash.update(f"{len(text)}:{text}".encode(errors="surrogatepass"))
 
     def _add(self, value: Any) -> None:
-        kind = type(value)
-        if kind in SCALAR_BYTES or kind is str or kind is bytes:
-            self._text(hex(value) if kind is int else f"{kind.__name__} {value!r}")
-        elif is_plain_array(value) or is_cuda(value):
+        if is_plain_array(value) or is_cuda(value):
             self._add_array(value)
-        elif id(value) in self._enclosing:
-            self._text(f"cycle {self._enclosing.index(id(value))}")
+        elif _is_atom(value):
+            self._text(_spelled(value))
         else:
-            self._enclosing.append(id(value))
-            parts = self._parts(value)
-            self._text(f"{kind.__qualname__} of {len(parts)}")
-            for part in parts:
-                self._add(part)
-            self._enclosing.pop()
+            self._text(type(value).__qualname__)
+            for part in self._parts(value):
+                self._text(_spelled(part) if _is_atom(part) else self.of(part))
 
     def _add_array(self, array: Any) -> None:
         self._text(f"array {array.dtype} {array.shape}")
@@ -116,6 +113,10 @@ class _Digest:
             return value.__code__, value.__defaults__, value.__kwdefaults__, _variables(value)
         if isinstance(value, ModuleType):
             return (value.__name__,)
+        if isinstance(value, Backend) or str(type(value).__module__).partition(".")[0] in _APPARATUS:
+            return ()
+        if isinstance(value, property):
+            return (value.fget,)
         if isinstance(value, MethodType):
             return value.__func__, value.__self__
         if hasattr(value, "__wrapped__"):
@@ -125,8 +126,8 @@ class _Digest:
         try:
             reducer = copyreg.dispatch_table.get(type(value))
             recipe = reducer(value) if reducer else value.__reduce_ex__(4)
-        except Exception:  # A lock or a file in a container: its type is all that can be compared.
-            return ()
+        except Exception:
+            return (getattr(value, "__dict__", None),)
         if isinstance(recipe, str):
             return (recipe,)
         return [list(part) if isinstance(part, Iterator) else part for part in recipe]
@@ -152,7 +153,7 @@ def program_module(program: Any) -> str | None:
 
 
 def program_fingerprints(program: Any) -> dict[str, str]:
-    """Digests by what they cover, the particular before the general, so that a refusal can name the change."""
+    """Digests by what they cover, the particular before the general, so that a refusal names the change."""
     module = program_module(program)
     variables = _variables(program) if isinstance(program, FunctionType) else {}
     prints = {f"the variable {name!r}": fingerprint(value, module) for name, value in variables.items()}

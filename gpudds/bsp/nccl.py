@@ -6,6 +6,7 @@ NCCL only carries bytes here. Its own reductions add in an order that depends on
 import os
 import platform
 import time
+import warnings
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -28,12 +29,13 @@ class Layout(NamedTuple):
 class _Offer(NamedTuple):
     """What a peer that can use NCCL tells the others."""
 
-    gpu: tuple[str, str]
+    host: str
+    bus: str
     connected_as: Any
 
 
 _connections: dict[tuple[int, str], tuple[Any, Any]] = {}
-"""The unique id and communicator that each rank and device last used. Connecting is slow, so runs share it."""
+"""The unique id and communicator that each rank and device last used: connecting is slow."""
 
 
 class DeviceRoute:
@@ -44,24 +46,27 @@ class DeviceRoute:
         self._communicator: Any = None
 
     def _offer(self) -> _Offer | None:
-        link = self._link
-        # NCCL has sockets of its own, and would carry in the clear what the channel encrypts.
-        if (
-            link.device == CPU
-            or os.environ.get("GPUDDS_NCCL") == "0"
-            or getattr(link.channel, "encrypted", False)
-        ):
+        if self._link.device == CPU or os.environ.get("GPUDDS_NCCL") == "0":
             return None
-        nccl = import_module("cupy.cuda.nccl")
+        with warnings.catch_warnings(action="ignore"):  # CuPy warns that NCCL is not installed.
+            nccl = import_module("cupy.cuda.nccl")
         if not nccl.available or nccl.get_version() < LEAST_VERSION:
             return None
-        gpu = platform.node(), import_module("cupy").cuda.Device().pci_bus_id
-        return _Offer(gpu, _connections.get(self._key, (None, None))[0])
+        bus = import_module("cupy").cuda.Device().pci_bus_id
+        return _Offer(platform.node(), bus, _connections.get(self._key, (None, None))[0])
+
+    def _all_can_join(self, offers: list[Any]) -> bool:
+        if None in offers or len({offer[:2] for offer in offers}) < len(offers):  # NCCL refuses a shared GPU.
+            return False
+        # Between hosts NCCL sends in the clear, so the channel must say that it does so too.
+        return len({offer.host for offer in offers}) == 1 or not getattr(
+            self._link.channel, "encrypted", True
+        )
 
     def _connect(self) -> Any:
         link = self._link
         offers = link.share("NCCL's set-up", self._offer())
-        if None in offers or len({offer.gpu for offer in offers}) < link.size:  # NCCL refuses a shared GPU.
+        if not self._all_can_join(offers):
             return None
         known = {offer.connected_as for offer in offers}
         if len(known) > 1 or None in known or _connections[self._key][1].size() != link.size:

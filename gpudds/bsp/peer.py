@@ -60,7 +60,7 @@ class Peer:
         return [rank for rank, count in enumerate(self._message_counts) for _ in range(count)]
 
     def send(self, rank: int, message: Any) -> None:
-        """Queue a copy of `message` as it is now. Peer `rank` finds it in `messages` after the next `sync`."""
+        """Queue a copy of `message` as it is now, for peer `rank`'s `messages` after the next `sync`."""
         link = self._link
         rank = link.checked_rank(rank)
         if self._combiner is None:

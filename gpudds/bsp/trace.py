@@ -52,8 +52,8 @@ class Trace(Sequence[Superstep]):
     def __repr__(self) -> str:
         lines = [f"{'superstep':>9} {'most work, ms':>14} {'most wait, ms':>14} {'bytes':>14}"]
         lines += [
-            f"{step.number:9} {step.work.max() * 1e3:14.3f} {step.wait.max() * 1e3:14.3f} {step.bytes.sum():14,}"
-            for step in self[:_MOST_PRINTED]
+            f"{number:9} {work.max() * 1e3:14.3f} {wait.max() * 1e3:14.3f} {sent.sum():14,}"
+            for number, work, sent, _, wait in self[:_MOST_PRINTED]
         ]
         return "\n".join(lines + [f"... and {len(self) - _MOST_PRINTED} more"] * (len(self) > _MOST_PRINTED))
 
@@ -67,6 +67,7 @@ class Trace(Sequence[Superstep]):
             pyplot = require("matplotlib.pyplot", "plot")
             ax = pyplot.subplots(figsize=(8, min(1.8 + 0.4 * peers, 10)), layout="constrained")[1]
         ends = np.cumsum(self.work + self.wait, axis=0)
+        ends += ends[-1].max() - ends[-1]  # Peers start apart, on clocks of their own, but end together.
         scale, unit = (1.0, "s") if ends.max() >= 2 else (1e3, "ms")
         ends, work, wait = ends * scale, self.work * scale, self.wait * scale
         bars = [("work", "#0072b2", ends - wait - work, work), ("wait", "#e69f00", ends - wait, wait)]

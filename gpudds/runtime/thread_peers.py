@@ -21,26 +21,33 @@ class ThreadChannel:
 
     shares_memory = True
 
-    def __init__(self, rank: int, queues: Sequence[Sequence[SimpleQueue[Any]]]) -> None:
+    def __init__(
+        self, rank: int, queues: Sequence[Sequence[SimpleQueue[Any]]], when_cancelled: Callable[[], None]
+    ) -> None:
         self.rank, self.size = rank, len(queues)
+        self._when_cancelled = when_cancelled
         self._puts = [row[rank].put for row in queues]
         self._gets = [queue.get for queue in queues[rank]]
 
     def exchange(self, outgoing: Sequence[Any]) -> list[Any]:
-        check_cancelled()
-        for put, value in zip(self._puts, outgoing, strict=True):
-            put(value)
-        incoming = []
-        for get in self._gets:
-            if (value := get()) is _FAILED:
-                raise Cancelled
-            incoming.append(value)
+        try:
+            check_cancelled()
+            for put, value in zip(self._puts, outgoing, strict=True):
+                put(value)
+            incoming = []
+            for get in self._gets:
+                if (value := get()) is _FAILED:
+                    raise Cancelled
+                incoming.append(value)
+        except Cancelled:
+            self._when_cancelled()
+            raise
         return incoming
 
 
 def run_alone(task: Task, device: str) -> Any:
     """Run the only peer in the calling thread."""
-    return execute(device, task.function, (ThreadChannel(0, [[SimpleQueue()]]), *task.refs))
+    return execute(device, task.function, (ThreadChannel(0, [[SimpleQueue()]], lambda: None), *task.refs))
 
 
 class PeerJob:
@@ -60,15 +67,19 @@ class PeerJob:
     def is_set(self) -> bool:
         return self._error is not None
 
+    def _spare_this_thread(self) -> None:
+        """A peer that has finished, or knows of the failure and is cleaning up, is not to be interrupted."""
+        with self._lock:
+            self._interruptible.discard(threading.get_ident())
+
     def _run_peer(self, rank: int) -> None:
-        task, thread = self._tasks[rank], threading.get_ident()
+        task, channel = self._tasks[rank], ThreadChannel(rank, self._queues, self._spare_this_thread)
         try:
-            self._interruptible.add(thread)
+            self._interruptible.add(threading.get_ident())
             check_cancelled()
-            self._results[rank] = task.function(ThreadChannel(rank, self._queues), *task.refs)
+            self._results[rank] = task.function(channel, *task.refs)
         finally:
-            with self._lock:
-                self._interruptible.discard(thread)
+            self._spare_this_thread()
 
     def work(self, rank: int, device: str) -> None:
         try:

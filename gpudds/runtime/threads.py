@@ -73,7 +73,7 @@ class ThreadsBackend(Backend):
         self._lock = threading.Lock()
         self._inboxes: dict[int, Inbox] = {}
         self._stop_threads = weakref.finalize(self, _stop, self._inboxes)
-        # Peers wait for each other, so each run at a time has a crew of threads to itself, known by its first.
+        # Peers wait for each other, so each run has a crew of threads to itself, numbered from these.
         self._new_crews = count(self.workers, self.workers)
         self._idle_crews: list[int] = []
 

@@ -1,0 +1,239 @@
+import os
+import threading
+import time
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import gpudds as gd
+from gpudds.runtime.thread_peers import GRACE_SECONDS
+from tests.support import run_script
+
+
+@pytest.fixture
+def several(backend):
+    if backend.workers < 2:
+        pytest.skip("needs two workers")
+    yield
+    assert gd.bsp.run(lambda peer: peer.allreduce(1)).values == [backend.workers] * backend.workers
+
+
+@pytest.mark.backends
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("others", ["sync", "allreduce", "return", "go on syncing"])
+def test_an_exception_arrives_with_its_type_rank_and_traceback(backend, several, others, last):
+    culprit = (backend.workers - 1) * last
+
+    def divide_badly():
+        return 1 / 0
+
+    def program(peer):
+        peer.sync()
+        if peer.rank == culprit:
+            divide_badly()
+        if others == "allreduce":
+            peer.allreduce(np.ones(100_000))
+        if others == "sync":
+            peer.sync()
+        while others == "go on syncing":
+            try:
+                peer.sync()
+            except Exception:
+                continue
+
+    with pytest.raises(
+        ZeroDivisionError, match=f"peer {culprit} of {backend.workers}, in superstep 1"
+    ) as caught:
+        gd.bsp.run(program)
+    assert caught.value.rank == culprit
+    assert "divide_badly" in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.backends
+@pytest.mark.parametrize(
+    ("first", "rest", "words"),
+    [
+        (
+            lambda p: None,
+            lambda p: p.sync(),
+            "peer 0 reached the end of the program; peers? 1.* reached sync",
+        ),
+        (lambda p: p.sync(), lambda p: None, "peer 0 reached sync; .* reached the end of the program"),
+        (lambda p: p.allgather(1), lambda p: p.allreduce(1), r"allgather; .* allreduce\(sum\)"),
+        (lambda p: p.allreduce(1, "min"), lambda p: p.allreduce(1), r"allreduce\(min\); .* allreduce\(sum\)"),
+        (lambda p: p.broadcast(1, 0), lambda p: p.broadcast(1, 1), "from peer 0; .* from peer 1"),
+        (lambda p: p.scan(np.ones(1)), lambda p: p.scan(np.ones(99_999)), r"\(1,\); .*\(99999,\)"),
+    ],
+)
+def test_peers_that_disagree_get_an_error(several, first, rest, words):
+    with pytest.raises(gd.bsp.SuperstepError, match=words):
+        gd.bsp.run(lambda peer: (rest if peer.rank else first)(peer))
+
+
+@pytest.mark.backends
+def test_runs_from_several_threads_do_not_mix_or_deadlock(backend):
+    def program(peer, job, part):
+        for _ in range(5):
+            peer.send((peer.rank + 1) % peer.size, job)
+            peer.sync()
+            assert peer.messages == [job]
+        if job % 4 == 3 and peer.rank == 0:
+            raise KeyError(job)
+        return peer.allreduce(job * len(part))
+
+    def work(job):
+        try:
+            return gd.bsp.run(program, job, x).values[0], gd.cov(x)[0, 0]
+        except KeyError as error:
+            return error.args
+
+    x = gd.asarray(np.array([[0.0], [1.0], [2.0]]), shards=3)
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(16))) == [
+            (job,) if job % 4 == 3 else (3 * job, 1) for job in range(16)
+        ]
+
+
+@pytest.mark.backends
+def test_an_array_of_a_closed_or_different_backend_is_refused():
+    outer = gd.asarray(np.ones(4))
+    with gd.use_backend("threads", workers=2):
+        inner = gd.asarray(np.ones(4))
+        with pytest.raises(gd.BackendError, match="different backend"):
+            gd.bsp.run(print, outer)
+    with pytest.raises(gd.BackendError, match="closed"):
+        gd.bsp.run(print, inner)
+
+
+def test_an_error_interrupts_a_thread_that_never_reaches_a_barrier():
+    started, stopped = threading.Event(), threading.Event()
+
+    def program(peer):
+        if peer.rank == 1:
+            started.wait()
+            raise KeyError("failed")
+        try:
+            started.set()
+            while True:
+                time.sleep(0.001)
+        finally:
+            stopped.set()
+
+    with gd.use_backend("threads", workers=2):
+        with pytest.raises(KeyError, match="failed"):
+            gd.bsp.run(program)
+        assert stopped.wait(20)
+
+
+def test_a_slow_cleanup_is_not_interrupted():
+    cleaned = threading.Event()
+
+    class Program:
+        def bsp(self, peer):
+            peer.sync()
+            peer.allreduce(1 / peer.rank)
+
+        def cleanup(self, peer):
+            if peer.rank:
+                time.sleep(2 * GRACE_SECONDS)
+                cleaned.set()
+
+    with gd.use_backend("threads", workers=2), pytest.raises(ZeroDivisionError):
+        gd.bsp.run(Program)
+    assert cleaned.wait(20)
+
+
+def test_a_thread_stuck_in_a_native_call_holds_up_neither_the_error_nor_the_next_run():
+    started, release = threading.Event(), threading.Event()
+
+    def program(peer):
+        if peer.rank == 1:
+            started.wait()
+            raise KeyError("failed")
+        started.set()
+        release.wait()
+
+    with gd.use_backend("threads", workers=2):
+        try:
+            with pytest.raises(KeyError, match="failed"):
+                gd.bsp.run(program)
+            assert gd.bsp.run(lambda peer: peer.allreduce(1)).values == [2, 2]
+        finally:
+            release.set()
+
+
+def test_runs_in_turn_share_their_threads_and_closing_ends_them():
+    with gd.use_backend("threads", workers=2):
+        threads = {t for _ in range(20) for t in gd.bsp.run(lambda peer: threading.get_ident()).values}
+        threads = [thread for thread in threading.enumerate() if thread.ident in threads]
+    assert len(threads) == 2
+    for thread in threads:
+        thread.join(20)
+        assert not thread.is_alive()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals and fork")
+def test_ctrl_c_stops_peers_and_mapped_tasks():
+    printed = run_script("""
+        import os, signal, threading, time
+        import numpy as np
+        import gpudds as gd
+        from gpudds.bsp.mapping import map_merge
+        from gpudds.runtime.tiles import tiles
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        gd.use_backend("threads", workers=2, device="cpu")
+        started, stopped = threading.Semaphore(0), threading.Semaphore(0)
+
+        def forever(step):
+            try:
+                started.release()
+                while True:
+                    step()
+            finally:
+                stopped.release()
+
+        def press_ctrl_c():
+            started.acquire(), started.acquire()
+            os.kill(os.getpid(), signal.SIGINT)
+
+        x = gd.asarray(np.ones(8), shards=2)
+        for job in (
+            lambda: gd.bsp.run(lambda peer: forever(peer.sync)),
+            lambda: gd.bsp.run(lambda peer: forever(time.time)),
+            lambda: map_merge(x.sharded, lambda shard, start: forever(lambda: list(tiles(shard))), max),
+        ):
+            threading.Thread(target=press_ctrl_c).start()
+            try:
+                job()
+            except KeyboardInterrupt:
+                print(stopped.acquire(timeout=20) and stopped.acquire(timeout=20), end=" ")
+        print(gd.bsp.run(lambda peer: peer.allreduce(1)).values)
+    """)
+    assert printed == "True True True [2, 2]"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals and fork")
+def test_a_run_works_in_a_child_forked_during_another():
+    printed = run_script("""
+        import os, threading
+        import numpy as np
+        import gpudds as gd
+
+        gd.use_backend("threads", workers=2, device="cpu")
+        x = gd.asarray(np.arange(5), shards=2)
+        total = lambda: gd.bsp.run(lambda peer, part: int(peer.allreduce(part.sum())), x).values
+        running, release = threading.Event(), threading.Event()
+        threading.Thread(target=gd.bsp.run, args=(lambda peer: (running.set(), release.wait()),)).start()
+        running.wait()
+        total()
+        if not os.fork():
+            print(total(), flush=True)
+            os._exit(0)
+        os.wait()
+        release.set()
+        print(total())
+    """)
+    assert printed.splitlines() == ["[10, 10]"] * 2
