@@ -5,6 +5,7 @@ from gpudds.containers import random
 from gpudds.containers.creation import asarray, collect
 from gpudds.containers.darray import DArray
 from gpudds.containers.local import from_local
+from gpudds.containers.sparse.array import SparseArray
 from gpudds.linalg.covariance import corr, cov
 from gpudds.linalg.prcomp import prcomp
 from gpudds.resample.boot import boot
@@ -28,6 +29,7 @@ __all__ = [
     "DeviceError",
     "GpuddsError",
     "MissingExtraError",
+    "SparseArray",
     "WorkerLostError",
     "asarray",
     "available_backends",

@@ -61,7 +61,7 @@ def _as_local_array(data: Any) -> Array:
         on_gpu = data.__dlpack_device__()[0] == _DLPACK_CUDA
         return (import_module("cupy") if on_gpu else np).from_dlpack(data)
     if hasattr(data, "tocsr"):
-        raise TypeError("sparse matrices are not supported; pass data.toarray()")
+        raise TypeError("this function does not take sparse data; data.toarray() makes it dense, if that fits")
     return _from_sequence(data)
 
 

@@ -9,6 +9,8 @@ from gpudds.containers.conversion import local_data
 from gpudds.containers.darray import DArray, checked_axis
 from gpudds.containers.dask_arrays import from_dask, is_dask_array
 from gpudds.containers.layout import Shards, scatter, shard_sizes
+from gpudds.containers.sparse.array import SparseArray, from_sparse
+from gpudds.containers.sparse.shards import is_sparse_matrix
 from gpudds.runtime.arguments import checked_flag
 from gpudds.runtime.in_step import read_only
 from gpudds.runtime.selection import current_backend
@@ -26,6 +28,8 @@ def _from_distributed(x: DArray, shards: Shards, axis: int, copy: bool | None) -
     result = x if shards is None and axis == x.axis else x.repartition(shards, axis)
     if copy is False and result is not x:
         raise ValueError("copy=False, but a new layout needs a copy")
+    if copy and isinstance(result, SparseArray):
+        return result.copy()
     return DArray(map_keep(result.sharded, _copy_shard), x.shape, x.dtype, axis, x.names) if copy else result
 
 
@@ -34,7 +38,7 @@ def asarray(data: Any, shards: Shards = None, axis: int = 0, copy: bool | None =
 
     `data` is a NumPy, CuPy or Dask array, a DLPack tensor, a list, or a pandas, Polars or Arrow table.
     `shards` is a count or each shard's size (0 is allowed); by default each worker gets one, and small data
-    stays whole.
+    stays whole. A SciPy or CuPy sparse matrix gives a `SparseArray`.
 
     A shard that stays on the data's own device is a view, so later changes to `data` show through.
     `copy=True` prevents that, and `copy=False` raises if a copy cannot be avoided.
@@ -42,6 +46,8 @@ def asarray(data: Any, shards: Shards = None, axis: int = 0, copy: bool | None =
     copy = None if copy is None else checked_flag("copy", copy)
     if isinstance(data, DArray):
         return _from_distributed(data, shards, axis, copy)
+    if is_sparse_matrix(data):
+        return from_sparse(data, shards, axis, copy)
     backend = current_backend()
     if is_dask_array(data):
         if copy is False:

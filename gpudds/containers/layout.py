@@ -72,8 +72,13 @@ def _overlaps(old: list[slice], stops: list[int], span: slice) -> list[tuple[int
     return found
 
 
-def reshard(sharded: Sharded, axis: int, new_axis: int, sizes: tuple[int, ...]) -> Sharded:
-    """The same array in shards of `sizes` along `new_axis`. Pieces travel between workers directly."""
+def reshard(
+    sharded: Sharded, axis: int, new_axis: int, sizes: tuple[int, ...], cut: Any = _cut, join: Any = None
+) -> Sharded:
+    """The same array in shards of `sizes` along `new_axis`. Pieces travel between workers directly.
+
+    Shards that are not dense arrays bring their own `cut(where, shard)` and `join(*pieces)`.
+    """
     backend, old = sharded.backend, spans(sharded.sizes)
     stops = [span.stop for span in old]
     sources = [
@@ -81,14 +86,13 @@ def reshard(sharded: Sharded, axis: int, new_axis: int, sizes: tuple[int, ...]) 
         for span in spans(sizes)
     ]
     cuts = [
-        Task(sharded.owners[number], partial(_cut, along(new_axis, part)), (sharded.refs[number],))
+        Task(sharded.owners[number], partial(cut, along(new_axis, part)), (sharded.refs[number],))
         for source in sources
         for number, part in source
     ]
     pieces = backend.keep(cuts)
     owners = contiguous_owners(len(sizes), backend.workers)
     groups = spans([len(source) for source in sources])
-    joins = [
-        Task(owner, partial(_join, axis), pieces[group]) for owner, group in zip(owners, groups, strict=True)
-    ]
+    join = join or partial(_join, axis)
+    joins = [Task(owner, join, pieces[group]) for owner, group in zip(owners, groups, strict=True)]
     return Sharded(backend, backend.keep(joins), sizes, owners)

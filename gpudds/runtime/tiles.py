@@ -66,6 +66,8 @@ def _as_float64(tile: Array) -> Array:
 
 def as_array(shard: Any) -> Array:
     """All of a shard's rows at once, where they are."""
+    if hasattr(shard, "nnz"):
+        raise TypeError("this function does not take sparse data; toarray() makes it dense, if that fits")
     rows = shard if is_array(shard) else shard[:]
     return rows if is_array(rows) else np.asarray(rows)
 

@@ -18,6 +18,12 @@ KERNEL_DTYPES = frozenset(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2"
 """The types that kernels read in place. Callers convert the others a tile at a time."""
 
 
+class Compressed:
+    """The base of `csr.Csr`. Its device and namespace are those of its `data`."""
+
+    data: Array
+
+
 def is_cuda(value: object) -> bool:
     cupy = sys.modules.get("cupy")
     return isinstance(value, getattr(cupy, "ndarray", ()))
@@ -28,6 +34,7 @@ def is_array(value: object) -> bool:
 
 
 def device_of(array: Array) -> str:
+    array = array.data if isinstance(array, Compressed) else array
     return f"cuda:{array.device.id}" if is_cuda(array) else CPU
 
 
@@ -37,6 +44,7 @@ def device_namespace(device: str) -> ModuleType:
 
 def namespace(array: Array) -> ModuleType:
     """The module, NumPy or CuPy, whose functions take `array`."""
+    array = array.data if isinstance(array, Compressed) else array
     return sys.modules["cupy"] if is_cuda(array) else np
 
 

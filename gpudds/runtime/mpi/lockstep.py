@@ -24,7 +24,7 @@ from gpudds.runtime.mpi.post import Post
 from gpudds.runtime.mpi.ranks import RanksBackend, Turns, before_mpi_ends, own_device
 from gpudds.runtime.pickling import dumps, loads
 from gpudds.runtime.tiles import as_array
-from gpudds_kernels.arrays import CPU, activated, device_of, is_array, to_host
+from gpudds_kernels.arrays import Compressed, CPU, activated, device_of, is_array, to_host
 
 T = TypeVar("T")
 
@@ -52,6 +52,8 @@ def _digest(value: Any) -> bytes:
 def _sample(value: Any) -> Any:
     if not getattr(value, "shape", ()):
         return None
+    if isinstance(value, Compressed):
+        return value.shape, _sample(value.data)
     rows = as_array(value[:: max(value.shape[0] // 32, 1)])
     with activated(device_of(rows)):
         flat = to_host(rows.reshape(-1)[:: max(rows.size // SAMPLED_VALUES, 1) | 1])

@@ -1,0 +1,150 @@
+"""The distributed sparse array."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from operator import add
+from typing import Any, NoReturn
+
+import numpy as np
+
+from gpudds.bsp.mapping import map_keep, map_merge, shard_tasks
+from gpudds.bsp.running import part_maker
+from gpudds.containers.darray import DArray, Names, checked_axis
+from gpudds.containers.layout import Shards, shard_sizes
+from gpudds.containers.sparse import shards as csr_shards
+from gpudds.runtime.in_step import InStep
+from gpudds.runtime.selection import current_backend
+from gpudds.runtime.sharded import Sharded
+from gpudds.runtime.sparse_tiles import as_csr, sparse_tiles
+from gpudds.runtime.worker import execute
+from gpudds_kernels.arrays import CPU, Array
+from gpudds_kernels.csr import Csr
+from gpudds_kernels.sparse_operations import expanded
+
+
+def would_densify(what: str) -> TypeError:
+    return TypeError(f"{what} does not take a sparse DArray; toarray() makes it dense, if that fits")
+
+
+def _on_host(shard: Any, start: int) -> Csr:
+    return (shard if isinstance(shard, Csr) else as_csr(shard)).on(CPU)
+
+
+def _resident(shard: Any, start: int) -> Csr:
+    return as_csr(shard)
+
+
+def _copied(shard: Any, start: int) -> Csr:
+    return as_csr(shard).copy()
+
+
+def _dense(axis: int, shard: Any, start: int) -> Array:
+    rows = expanded(as_csr(shard))
+    return rows.T if axis else rows
+
+
+def _stored(shard: Any, start: int) -> int:
+    return shard.nnz if isinstance(shard, Csr) else sum(tile.nnz for _, tile in sparse_tiles(shard))
+
+
+class SparseArray(DArray):
+    """A matrix whose shards hold only their non-zero values. `gd.asarray` makes one from a sparse matrix.
+
+    Each shard is a run of CSR rows (see `runtime.sparse_tiles`). With `axis=1`, as after `.T`, those are the
+    rows of the transpose.
+    """
+
+    def like(self, sharded: Sharded, dtype: Any = None) -> "SparseArray":
+        """An array of this shape and layout, with other shards."""
+        dtype = self.dtype if dtype is None else np.dtype(dtype)
+        return SparseArray(sharded, self.shape, dtype, self.axis, self.names)
+
+    @cached_property
+    def nnz(self) -> int:
+        """The number of stored values, stored zeros included."""
+        return map_merge(self.sharded, _stored, add)
+
+    @property
+    def nbytes(self) -> int:
+        return self.nnz * (self.dtype.itemsize + 4) + 8 * (self.shape[self.axis] + len(self.shard_sizes))
+
+    @property
+    def T(self) -> "SparseArray":
+        """The transpose. No data moves."""
+        return SparseArray(self.sharded, self.shape[::-1], self.dtype, 1 - self.axis)
+
+    def collect(self) -> Any:
+        """Gather the whole matrix into a new `scipy.sparse.csr_array`."""
+        pieces = self.sharded.backend.run(shard_tasks(self.sharded, _on_host))
+        matrix = (Csr.stacked(pieces) if len(pieces) > 1 else pieces[0].copy()).matrix()
+        return matrix.T.tocsr() if self.axis else matrix
+
+    def toarray(self) -> DArray:
+        """A dense DArray in the same layout."""
+        self.sharded.check_current()
+        sharded = map_keep(self.sharded, partial(_dense, self.axis))
+        return DArray(sharded, self.shape, self.dtype, self.axis, self.names)
+
+    def persist(self) -> "SparseArray":
+        """The same array, with any shards that are still in files read into their workers' memory."""
+        self.sharded.check_current()
+        return self.like(map_keep(self.sharded, _resident))
+
+    def copy(self) -> "SparseArray":
+        """The same values, in memory that no other array shares."""
+        self.sharded.check_current()
+        return self.like(map_keep(self.sharded, _copied))
+
+    def local(self) -> Any:
+        """Inside `gd.spmd`, this rank's part, on its device, with no communication. Elsewhere, `collect`."""
+        backend = self.sharded.backend
+        if not isinstance(backend, InStep):
+            return self.collect()
+        backend.check_open()
+        held = zip(self.sharded.refs, self.sharded.owners, strict=True)
+        own = [backend.value(ref) for ref, owner in held if owner == backend.rank]
+        return execute(backend.devices[backend.rank], _part_maker(self), [own])
+
+    def repartition(self, shards: Shards = None, axis: int | None = None) -> "SparseArray":
+        """The same values in other shards: a count, or each one's size along `axis`."""
+        self.sharded.check_current()
+        axis = self.axis if axis is None else checked_axis(axis, 2)
+        work = self.nnz if shards is None else 0
+        sizes = shard_sizes(shards, self.shape[axis], work, self.sharded.backend.workers)
+        if (axis, sizes) == (self.axis, self.shard_sizes):
+            return self
+        csr_shards.check_width(self.shape[1 - axis])
+        sharded = csr_shards.reshard(self.sharded, sizes, turn=axis != self.axis)
+        return SparseArray(sharded, self.shape, self.dtype, axis, self.names)
+
+    def to_dask(self) -> NoReturn:
+        raise would_densify("to_dask")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
+        raise TypeError(
+            "a sparse DArray does not become dense by itself: collect() gathers it into SciPy, "
+            "and toarray() makes a dense DArray"
+        )
+
+    def __repr__(self) -> str:
+        devices = ", ".join(dict.fromkeys(self.devices))
+        layout = f"shards={len(self.shard_sizes)}" + f", axis={self.axis}" * (self.axis != 0)
+        return f"SparseArray(shape={self.shape}, dtype={self.dtype}, {layout}, on {devices})"
+
+
+@part_maker.register
+def _part_maker(x: SparseArray) -> Callable[[Sequence[Any]], Any]:
+    return partial(csr_shards.joined_matrix, x.shape[1 - x.axis], x.dtype, x.axis)
+
+
+def from_sparse(
+    matrix: Any, shards: Shards = None, axis: int = 0, copy: bool | None = None, names: Names = None
+) -> SparseArray:
+    """`gd.asarray`, for a SciPy or CuPy sparse matrix in any format. The caller's matrix never changes."""
+    backend, axis = current_backend(), checked_axis(axis, 2)
+    if copy is False and not (backend.shares_memory and matrix.format == ("csr", "csc")[axis]):
+        raise ValueError(f"copy=False, but placing this {type(matrix).__name__} on {backend!r} needs a copy")
+    rows = csr_shards.local_rows(matrix, axis)
+    sizes = shard_sizes(shards, len(rows), rows.nnz, backend.workers)
+    sharded = csr_shards.scatter(backend, rows, sizes, copy if backend.shares_memory else None)
+    return SparseArray(sharded, tuple(map(int, matrix.shape)), rows.dtype, axis, names)

@@ -1,0 +1,87 @@
+"""Check a caller's sparse matrix, cut it into shards, and move those between layouts."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpudds.bsp.mapping import map_keep
+from gpudds.containers import layout
+from gpudds.runtime.backend import Backend
+from gpudds.runtime.in_step import read_only
+from gpudds.runtime.sharded import Sharded
+from gpudds.runtime.sparse_tiles import as_csr
+from gpudds.runtime.worker import current_device
+from gpudds_kernels.arrays import KERNEL_DTYPES, activated, device_of, is_cuda
+from gpudds_kernels.csr import MOST_COLUMNS, Csr
+from gpudds_kernels.sparse_operations import canonical, take_columns, transposed, viewed
+
+
+def is_sparse_matrix(data: Any) -> bool:
+    """Whether `data` is one of SciPy's or CuPy's sparse arrays or matrices."""
+    return hasattr(type(data), "tocsr")
+
+
+def checked_dtype(dtype: Any) -> np.dtype:
+    native = np.dtype(dtype).newbyteorder("=")
+    if native not in KERNEL_DTYPES:
+        raise TypeError(f"a sparse array holds booleans, integers, float32 or float64, not {np.dtype(dtype)}")
+    return native
+
+
+def check_width(columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise ValueError(f"a sparse shard can have at most {MOST_COLUMNS} columns, not {columns}")
+
+
+def local_rows(matrix: Any, axis: int = 0) -> Csr:
+    """A sparse matrix's rows, or with `axis=1` its columns, as far as possible with no copy."""
+    if len(matrix.shape) != 2:
+        raise ValueError(f"a sparse array must have two dimensions, not the shape {matrix.shape}")
+    checked_dtype(matrix.dtype)
+    check_width(matrix.shape[1 - axis])
+    with activated(device_of(getattr(matrix, "data", None))):
+        oriented = matrix.T if axis else matrix
+        if oriented.format != "csc":
+            return viewed(oriented.tocsr())
+        return transposed(canonical(viewed(oriented.T)))
+
+
+def _placed(copy: bool | None, shard: Csr, first_row: int) -> Csr:
+    rows = canonical(shard.on(current_device()))
+    if copy is False and rows is not shard:
+        raise ValueError("copy=False, but this matrix has to be sorted or moved to another device")
+    return rows.copy() if copy and rows is shard else rows
+
+
+def scatter(backend: Backend, rows: Csr, sizes: tuple[int, ...], copy: bool | None = None) -> Sharded:
+    """Hand out runs of `rows`. Each worker checks its own, and sorts a copy if it has to."""
+    return map_keep(layout.scatter(backend, rows, sizes, 0, resident=False), partial(_placed, copy))
+
+
+def stacked(*shards: Any) -> Csr:
+    return Csr.stacked([as_csr(shard) for shard in shards])
+
+
+def _cut(where: tuple[slice, ...], shard: Any) -> Csr:
+    rows = as_csr(shard, where[0])
+    return rows if len(where) == 1 else take_columns(rows, np.arange(*where[1].indices(rows.shape[1])))
+
+
+def _join_turned(*pieces: Csr) -> Csr:
+    return transposed(stacked(*pieces))
+
+
+def reshard(sharded: Sharded, sizes: tuple[int, ...], *, turn: bool = False) -> Sharded:
+    """The same rows in shards of `sizes`, or with `turn` the rows of the transpose."""
+    return layout.reshard(sharded, 0, int(turn), sizes, cut=_cut, join=_join_turned if turn else stacked)
+
+
+def joined_matrix(columns: int, dtype: np.dtype, axis: int, shards: Sequence[Any]) -> Any:
+    """A worker's shards as one SciPy or CuPy matrix, through which they cannot be changed."""
+    rows = stacked(*shards or [Csr.zeros((0, columns), dtype)])
+    if is_cuda(rows.data) and len(shards) == 1:
+        rows = rows.copy()  # CuPy has no read-only arrays.
+    matrix = Csr(read_only(rows.data), read_only(rows.indices), rows.indptr, columns).matrix()
+    return matrix.T if axis else matrix
