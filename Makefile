@@ -24,6 +24,8 @@ demo: $(VENV)/.core
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest
+	GPUDDS_BACKEND=dask $(BIN)/python -m pytest -m backends
+	GPUDDS_BACKEND=mpi UCX_TLS=self,sm $(BIN)/mpiexec -n 3 -localhost 127.0.0.1 $(BIN)/python -m pytest -m backends
 
 # Uses the machine's own Python and installs nothing. The first line says why, if no GPU is usable.
 test-gpu: export GPUDDS_DEVICE := cuda

@@ -11,6 +11,12 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+def pytest_configure():
+    """Under mpiexec the other ranks become workers here, before a test's time limit could apply to them."""
+    if os.environ.get("GPUDDS_BACKEND") == "mpi":
+        gd.use_backend().close()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def backend():
     """The backend that GPUDDS_BACKEND and GPUDDS_DEVICE name. Three workers make uneven runs of shards."""

@@ -1,5 +1,6 @@
 """Rank 0 runs the script and does its share of the work. The other ranks follow its orders."""
 
+import ctypes
 import os
 import sys
 import threading
@@ -21,7 +22,7 @@ from gpudds.runtime.arguments import checked_integer
 from gpudds.runtime.backend import Backend, Task
 from gpudds.runtime.devices import device_choice
 from gpudds.runtime.mpi.interrupts import Interrupts
-from gpudds.runtime.mpi.job import GRACE_SECONDS, Job, Share
+from gpudds.runtime.mpi.job import Job, Share
 from gpudds.runtime.mpi.post import NO_JOB, Frames, Post
 from gpudds.runtime.mpi.ranks import RanksBackend, Turns, before_mpi_ends, own_device
 from gpudds.runtime.pickling import dumps, loads
@@ -47,7 +48,9 @@ def _obey(post: Post, order: Frames, stores: dict[int, dict[int, Any]], interrup
             interrupts.error = None
             with Job(post, number, ranks, interrupts) as job:
                 job.work(partial(loads, order[1:]), stores[backend], device, report_to=[0])
-                post.wait(post.sent, GRACE_SECONDS, eager=True)
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(Exception):
+                    stream.flush()
 
 
 def _serve(post: Post) -> NoReturn:
@@ -60,11 +63,9 @@ def _serve(post: Post) -> NoReturn:
             while post.wait(lambda: orders or 0 in post.departed) and 0 not in post.departed:
                 _obey(post, orders.popleft(), stores, interrupts)
             post.close()
-            for stream in (sys.stdout, sys.stderr):
-                with suppress(Exception):
-                    stream.flush()
             MPI.Finalize()
-            os._exit(0)
+            # Not os._exit: MPICH signs off in a C exit handler, and mpiexec kills the job if it does not.
+            ctypes.PyDLL(None).exit(0)
     except BaseException:
         traceback.print_exc()
     finally:

@@ -3,6 +3,7 @@
 A rank that fails tells the others itself. They stop at their next tile or exchange.
 """
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -16,6 +17,9 @@ from gpudds_kernels.arrays import is_cuda, to_host
 
 GRACE_SECONDS = 2.0
 """How long a caller with an error to raise waits for the other ranks to stop."""
+
+QUICK_POLLS = 16
+"""Peers that keep pace meet within this many polls, which cost less than setting up a wait."""
 
 
 class Call(NamedTuple):
@@ -53,6 +57,7 @@ class Job:
         self._told = False
         self._mailbox = post.mailbox(number)
         self._failures, self._reports = self._mailbox["failure"], self._mailbox["report"]
+        self._exchanged = [self._mailbox["exchange"][rank] for rank in self.others]
 
     def tell(self, ranks: Sequence[int], kind: str, frames: Frames = (b"",)) -> None:
         for rank in ranks:
@@ -78,8 +83,12 @@ class Job:
 
     def receive(self, ranks: Sequence[int], kind: str) -> list[Frames]:
         """The next message from each rank, once this rank's own have left too."""
-        post, queues = self._post, [self._mailbox[kind][rank] for rank in ranks]
-        finished = self._mailbox["finished"]
+        queues = [self._mailbox[kind][rank] for rank in ranks]
+        self._await(ranks, queues)
+        return [queue.popleft() for queue in queues]
+
+    def _await(self, ranks: Sequence[int], queues: list[deque[Frames]]) -> None:
+        post, finished = self._post, self._mailbox["finished"]
 
         def done() -> bool:
             if all(queues) and post.sent() and not self._interrupts.error:
@@ -91,8 +100,7 @@ class Job:
                 self._check_present([rank for rank, queue in zip(ranks, queues, strict=True) if not queue])
             return False
 
-        post.wait(done, eager=True)
-        return [queue.popleft() for queue in queues]
+        post.wait(done)
 
     def _check_present(self, awaited: list[int]) -> None:
         for rank in awaited:
@@ -106,16 +114,24 @@ class Job:
                 )
 
     def exchange(self, outgoing: Sequence[Any]) -> list[Any]:
-        parcels = [dumps(outgoing[rank], "a message") for rank in self.others]
-        self._interrupts.allowed = False
+        post, interrupts, queues = self._post, self._interrupts, self._exchanged
+        # All or none: a peer may catch the error from one that cannot be pickled.
+        parcels = {rank: dumps(outgoing[rank], "a message") for rank in self.others}
+        interrupts.allowed = False
         try:
-            for rank, frames in zip(self.others, parcels, strict=True):
-                self._post.send(rank, self._number, "exchange", frames)
-            received = self.receive(self.others, "exchange")
+            for rank in self.others:
+                post.send(rank, self._number, "exchange", parcels[rank])
+            for _ in range(QUICK_POLLS):
+                if all(queues) and post.sent():
+                    break
+                post.poll()
+            else:
+                self._await(self.others, queues)
         finally:
-            self._interrupts.allowed = True
-        if self._interrupts.error:
+            interrupts.allowed = True
+        if interrupts.error:
             raise Cancelled
+        received = [queue.popleft() for queue in queues]
         incoming = list(map(loads, received))
         incoming.insert(self.rank, outgoing[self.rank])
         return incoming
@@ -190,7 +206,7 @@ class Job:
         def give_up() -> Any:
             return interrupts.error or (not patient and (self.error or self._failures))
 
-        post.wait(lambda: all_in() or give_up(), eager=not self.error)
+        post.wait(lambda: all_in() or give_up())
         if interrupts.error and not (self.error or patient):
             self.fail(interrupts.error)
         post.wait(all_in, GRACE_SECONDS)

@@ -24,7 +24,7 @@ from gpudds.runtime.mpi.post import Post
 from gpudds.runtime.mpi.ranks import RanksBackend, Turns, before_mpi_ends, own_device
 from gpudds.runtime.pickling import dumps, loads
 from gpudds.runtime.tiles import as_array
-from gpudds_kernels.arrays import Compressed, CPU, activated, device_of, is_array, to_host
+from gpudds_kernels.arrays import CPU, Compressed, activated, device_of, is_array, to_host
 
 T = TypeVar("T")
 
@@ -117,8 +117,9 @@ class LockstepBackend(RanksBackend, InStep):
         return shares[self.rank]
 
     def _perform(self, shares: dict[int, Share]) -> dict[int, list[Any]]:
-        post = self._post
-        with Interrupts() as interrupts, Job(post, next(self._jobs), range(post.size), interrupts) as job:
+        post, number = self._post, next(self._jobs)
+        self._keys = count(number << 32)  # They agree again after ranks have made different calls.
+        with Interrupts() as interrupts, Job(post, number, range(post.size), interrupts) as job:
             read_share = partial(self._checked_share, job, shares)
             results = job.work(read_share, self._store, self.devices[self.rank], report_to=job.others)
             gathered = job.gather(patient=True)

@@ -29,7 +29,10 @@ SPIN_SECONDS = 2e-3
 LONGEST_SLEEP_SECONDS = 2e-3
 
 SLOW_BYTES_PER_SECOND = 1e8
-"""A transfer advances only while its ranks poll. The receiver stays awake as long as this rate needs."""
+"""A transfer advances only while its ranks poll. They stay awake for as long as this rate needs."""
+
+LEAST_WAKING_BYTES = 1 << 18
+"""The receiver of a message this large tells the sender when the transfer can begin."""
 
 _ENVELOPE = 0
 _TAGS = 32767  # The most that every MPI allows.
@@ -56,6 +59,7 @@ class Post:
             lambda: defaultdict(lambda: defaultdict(deque))
         )
         self._last_ended = 0
+        self._closing = False
         self._tag = 0
         self._sending: list[MPI.Request] = []
         self._arriving: dict[int, deque[tuple[float, str, Frames, list[MPI.Request]]]] = {}
@@ -98,20 +102,28 @@ class Post:
         if message is None:
             return self._deliver_arrived() if self._arriving else False
         source, job, kind, tag, contents = message.recv()
-        if tag or source in self._arriving:
+        if kind == "wake":
+            self._stay_awake(contents)
+        elif tag or source in self._arriving:
             self._begin_receiving(source, job, kind, tag, contents)
         elif job > self._last_ended:
             self._mailboxes[job][kind][source].append(contents)
         return True
+
+    def _stay_awake(self, nbytes: int) -> None:
+        self._awake_until = max(self._awake_until, time.monotonic() + nbytes / SLOW_BYTES_PER_SECOND)
 
     def _begin_receiving(self, source: int, job: float, kind: str, tag: int, contents: Any) -> None:
         frames, requests = contents, []
         if tag:
             frames = [np.empty(length, np.uint8) for length in contents]
             requests = [self._comm.Irecv((piece, MPI.BYTE), source, tag) for piece in _pieces(frames)]
-            self._awake_until = (
-                max(self._awake_until, time.monotonic()) + sum(contents) / SLOW_BYTES_PER_SECOND
-            )
+            nbytes = sum(contents)
+            self._stay_awake(nbytes)
+            if nbytes >= LEAST_WAKING_BYTES and not self._closing:
+                self._sending.append(
+                    self._comm.isend((self.rank, NO_JOB, "wake", 0, nbytes), source, _ENVELOPE)
+                )
         self._arriving.setdefault(source, deque()).append((job, kind, frames, requests))
 
     def _deliver_arrived(self) -> bool:
@@ -122,13 +134,11 @@ class Post:
                     self._mailboxes[job][kind][source].append(frames)
                 if not queue:
                     del self._arriving[source]
-                if not self._arriving:
-                    self._awake_until = 0.0
                 return True
         return False
 
-    def wait(self, done: Callable[[], Any], seconds: float = inf, *, eager: bool = False) -> bool:
-        """Poll until `done()` or the time is up. With `eager`, stay awake while a message is leaving.
+    def wait(self, done: Callable[[], Any], seconds: float = inf) -> bool:
+        """Poll until `done()` or the time is up.
 
         MPI's own waits spin, which takes a core from the ranks that have work. This one sleeps for a
         twentieth of the time that it has been idle.
@@ -141,8 +151,8 @@ class Post:
             now = time.monotonic()
             if now - start > seconds:
                 return False
-            leaving = not self.sent()
-            if now - idle_since < SPIN_SECONDS or now < self._awake_until or (eager and leaving):
+            moving = not self.sent() or self._arriving
+            if now - idle_since < SPIN_SECONDS or (moving and now < self._awake_until):
                 os.sched_yield()
             else:
                 time.sleep(min((now - idle_since) / 20, LONGEST_SLEEP_SECONDS))
@@ -153,7 +163,7 @@ class Post:
 
         A goodbye comes after all its sender's messages, so none is left to turn up in a later communicator.
         """
-        self._last_ended = 1 << 62
+        self._closing = True
         for rank in range(self.size):
             self.send(rank, NO_JOB, "goodbye")
         if not self.wait(lambda: len(self.departed) == self.size and self.sent(), seconds):
