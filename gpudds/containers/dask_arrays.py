@@ -20,6 +20,8 @@ from gpudds.runtime.tiles import as_array
 from gpudds.runtime.worker import make_resident
 from gpudds_kernels.arrays import Array, namespace, to_host
 
+_PREFIX = "to_dask-"
+
 
 def is_dask_array(data: Any) -> bool:
     return isinstance(data, getattr(sys.modules.get("dask.array"), "Array", ()))
@@ -77,7 +79,9 @@ def from_dask(backend: Any, data: Any, shards: Shards, axis: int) -> DArray:
     if data.ndim == 0:
         raise TypeError("the data must be an array, a list or a table, not a Dask scalar")
     axis, grid = checked_axis(axis, data.ndim), data.numblocks
-    refs, owners = backend.adopt(list(data.to_delayed().flat))
+    # As a recipe, a graph from `to_dask` would keep its source's shards alive.
+    repeatable = not any(str(layer).startswith(_PREFIX) for layer in data.dask.layers)
+    refs, owners = backend.adopt(list(data.to_delayed().flat), repeatable=repeatable)
     facts = backend.run([Task(owner, _inspect, (ref,)) for ref, owner in zip(refs, owners, strict=True)])
     chunks, dtype = _chunk_sizes(grid, facts), np.result_type(*{fact.dtype for fact in facts})
     shape = tuple(map(sum, chunks))
@@ -133,7 +137,7 @@ def to_dask(x: DArray) -> Any:
     array, task = require("dask.array", "dask"), require("dask.task_spec", "dask")
     backend: Any = x.sharded.backend
     backend.check_open()
-    name, refs = f"to_dask-{uuid4().hex}", x.sharded.refs
+    name, refs = _PREFIX + uuid4().hex, x.sharded.refs
     futures = backend.futures(refs) if hasattr(backend, "futures") else [None] * len(refs)
     tasks = []
     for k, (ref, owner, future) in enumerate(zip(refs, x.sharded.owners, futures, strict=True)):

@@ -1,12 +1,15 @@
 """The `Backend` on a Dask cluster."""
 
 import atexit
+import logging
 import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
+
+import numpy as np
 
 from gpudds.runtime.backend import Backend, Ref, Task
 from gpudds.runtime.dask import recovery
@@ -28,6 +31,15 @@ _open: "weakref.WeakSet[DaskBackend]" = weakref.WeakSet()
 
 def _unchanged(value: Any) -> Any:
     return value
+
+
+def _contiguous(value: Any) -> Any:
+    """NumPy would copy a strided array into the pickle, several times over and always by rows."""
+    if not isinstance(value, np.ndarray) or value.flags.forc:
+        return value
+    copy = value.copy(order="K")
+    copy.flags.writeable = value.flags.writeable
+    return copy
 
 
 class DaskBackend(Backend):
@@ -53,7 +65,7 @@ class DaskBackend(Backend):
 
     def _note(self, disruption: Disrupted) -> None:
         with self._repairing:
-            self._roster.drop(disruption.workers)
+            self._roster.drop(disruption.workers, frozen=isinstance(disruption, Frozen))
             for shard in self._shards:
                 shard.doubted |= disruption.missing
 
@@ -77,6 +89,11 @@ class DaskBackend(Backend):
                 self._note(disruption)
                 if isinstance(disruption, Frozen):
                     raise WorkerLostError(str(disruption)) from None
+                logging.getLogger("gpudds").log(
+                    logging.WARNING if disruption.workers else logging.INFO,
+                    "gpudds is recovering: %s",
+                    disruption,
+                )
                 failures += 1
                 if failures >= MOST_ATTEMPTS:
                     raise WorkerLostError(f"a job failed {MOST_ATTEMPTS} times; last, {disruption}") from None
@@ -97,7 +114,10 @@ class DaskBackend(Backend):
 
     def put(self, values: Sequence[Any], owners: Sequence[int], *, resident: bool = True) -> list[Ref]:
         place = make_resident if resident else _unchanged
-        tasks = [Task(owner, partial(place, value)) for value, owner in zip(values, owners, strict=True)]
+        tasks = [
+            Task(owner, partial(place, _contiguous(value)))
+            for value, owner in zip(values, owners, strict=True)
+        ]
         calls = pickled_calls(tasks, "the data")
         # Data that is only lent for a call is still in the caller's hands, so it can be sent again.
         shards = [
@@ -119,9 +139,12 @@ class DaskBackend(Backend):
             raise ValueError(f"run_peers takes one task for each of the {self.workers} workers, in order")
         return self._perform(PEERS, pickled_calls(tasks, "the program"))
 
-    def adopt(self, chunks: Sequence[Any]) -> tuple[list[Ref], list[int]]:
-        """Compute `dask.delayed` values on the cluster. Returns their refs, and the worker nearest each."""
-        shards = [Shard(Origin(0, f"the Dask chunk {chunk.key}", chunk)) for chunk in chunks]
+    def adopt(self, chunks: Sequence[Any], *, repeatable: bool) -> tuple[list[Ref], list[int]]:
+        """Compute `dask.delayed` values on the cluster. Returns their refs, and the worker nearest each.
+
+        With `repeatable`, their graph lives on in the recipes of whatever is made from them.
+        """
+        shards = [Shard(Origin(0, f"the Dask chunk {c.key}", c if repeatable else None), c) for c in chunks]
         self._persevere([], partial(recovery.compute_chunks, self._roster, shards))
         numbers: dict[str | None, int] = {address: number for number, address in enumerate(self.addresses)}
         for k, shard in enumerate(shards):

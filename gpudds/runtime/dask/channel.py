@@ -65,7 +65,7 @@ class Post:
         try:
             comm = await connect(address, **self.worker.connection_args)
             comm.allow_offload = False
-            await comm.write({"op": "gpudds_post", "reply": False, "source": self.worker.address})
+            await comm.write({"op": "gpudds_post", "reply": False, "source": self.worker.contact_address})
             while True:
                 await comm.write(await outbox.get())
         except Exception as error:
@@ -90,7 +90,9 @@ class Post:
     def _broken(self, address: str, error: Exception) -> None:
         for share in self._shares.values():
             if address in share.peers:
-                share.stop(Disrupted(f"{self.worker.address} lost its connection to {address}: {error}"))
+                share.stop(
+                    Disrupted(f"{self.worker.contact_address} lost its connection to {address}: {error}")
+                )
 
 
 class DaskChannel:
@@ -100,6 +102,7 @@ class DaskChannel:
 
     def __init__(self, post: Post, share: Share, job: str, rank: int) -> None:
         self.rank, self.size = rank, len(share.peers)
+        self.encrypted = not all(address.startswith("tcp://") for address in share.peers)
         self._post, self._share, self._job = post, share, job
         self._others = {other: share.inboxes[other] for other in range(self.size) if other != rank}
 

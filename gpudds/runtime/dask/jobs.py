@@ -76,9 +76,13 @@ def attempt(roster: Roster, kind: str, calls: Sequence[Call]) -> list[Any]:
         for rank, numbers in shares.items()
     }
     needed = {seats[rank].address for rank in shares} | {p.address for inputs in places for p in inputs}
-    values = link.wait(partial(_gather, link, seats, orders, futures), needed)
-    if isinstance(values, Failure):
-        raise values.exception()
+    try:
+        values = link.wait(partial(_gather, link, seats, orders, futures), needed)
+        if isinstance(values, Failure):
+            raise values.exception()
+    except BaseException:
+        futures.clear()  # The traceback would keep what the other workers made.
+        raise
     results: list[Any] = [None] * len(calls)
     for rank, numbers in shares.items():
         kept = [Place(future, seats[rank].address) for future in futures[rank]]

@@ -2,11 +2,12 @@
 
 import asyncio
 import threading
-from collections import Counter
 from collections.abc import Awaitable, Callable, Collection
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any, TypeVar
+
+import psutil
 
 from gpudds.runtime.dask.local import LocalWorkers
 from gpudds.runtime.dask.wire import Disrupted
@@ -18,6 +19,9 @@ TICK_SECONDS = 0.25
 VERDICT_SECONDS = 2.0
 """How long the scheduler gets to report the death behind a broken connection."""
 
+LEAST_BUSY_SHARE = 0.02
+"""The share of a core above which a silent worker is at work. Waiting for the GIL takes a little."""
+
 
 class Frozen(Disrupted):
     """A worker is still in the cluster, but does not answer."""
@@ -26,6 +30,10 @@ class Frozen(Disrupted):
 def _ignore(task: asyncio.Future[Any]) -> None:
     if not task.cancelled():
         task.exception()
+
+
+def _seen_by_nanny(dask_worker: Any) -> float:
+    return sum(psutil.Process(dask_worker.pid).cpu_times()[:2])
 
 
 class Link:
@@ -37,6 +45,7 @@ class Link:
         self.client, self.timeout, self.local = client, timeout, local
         self.direct = client.direct_to_workers is not False
         """Whether requests go straight to the workers, or through the scheduler."""
+        self.nannied: set[str] = set()
         self._owned, self._closed = owned, False
         self._loop = client.loop.asyncio_loop
         self._background: set[asyncio.Future[Any]] = set()
@@ -88,31 +97,60 @@ class Link:
         if dead := sorted(set(workers).difference(await self._members(workers))):
             raise Disrupted(f"the worker at {dead[0]} died", dead)
 
+    async def _processor_seconds(self, address: str) -> float:
+        """A worker's use of the processor, where another process can see it, else 0."""
+        if self.local is not None:
+            return self.local.processor_seconds(address)
+        if address in self.nannied:
+            with suppress(Exception):
+                return (await self.client.run(_seen_by_nanny, workers=[address], nanny=True))[address]
+        return 0.0
+
+    async def _until_frozen(self, address: str) -> None:
+        """A task that holds the GIL silences its worker too, but that worker still uses the processor."""
+        # Ticks are counted, not timed, so a pause of the driver itself is not held against a worker.
+        ping = self.launch(self.request(address, "ping"))
+        look, used, silent_ticks = None, 0.0, 0
+        try:
+            while silent_ticks * TICK_SECONDS < self.timeout:
+                await asyncio.sleep(TICK_SECONDS)
+                silent_ticks += 1
+                if ping.done():
+                    ping, silent_ticks = self.launch(self.request(address, "ping")), 0
+                elif look is None or look.done():
+                    if look is not None and look.result() - used > LEAST_BUSY_SHARE * self.timeout:
+                        used, silent_ticks = look.result(), 0
+                    look = self.launch(self._processor_seconds(address))
+        finally:
+            ping.cancel()
+
     async def _watched(self, work: Callable[[], Awaitable[T]], workers: Collection[str]) -> T:
         task = asyncio.ensure_future(work())
-        pings: dict[str, asyncio.Future[Any]] = {}
-        # Ticks are counted, not timed, so a pause of the driver itself is not held against a worker.
-        silence: Counter[str] = Counter()
-        used: dict[str, float] = {}
+        watches: dict[str, asyncio.Future[None]] = {}
         try:
             while not (await asyncio.wait([task], timeout=TICK_SECONDS))[0]:
                 await self._check_members(workers)
-                for address in workers:
-                    silence[address] += 1
-                    if address not in pings or pings[address].done():
-                        pings[address], silence[address] = self.launch(self.request(address, "ping")), 0
-                    elif self.local and used.get(address) != (now := self.local.processor_seconds(address)):
-                        used[address], silence[address] = now, 0  # It is at work, and holds the GIL.
-                    if silence[address] * TICK_SECONDS >= self.timeout:
-                        reason = (
-                            f"the worker at {address} has not answered for {self.timeout:g} s (`timeout`)"
-                        )
-                        raise Frozen(reason, [address])
+                watches = watches or {
+                    address: self.launch(self._until_frozen(address)) for address in workers
+                }
+                if frozen := [address for address, watch in watches.items() if watch.done()]:
+                    reason = f"the worker at {frozen[0]} has not answered for {self.timeout:g} s (`timeout`)"
+                    raise Frozen(reason, frozen)
             return await self._outcome(task, workers)
         finally:
-            for each in (task, *pings.values()):
-                each.cancel()
-            del task, each
+            task.cancel()
+            for watch in watches.values():
+                watch.cancel()
+            del task
+
+    def on_answer(self, address: str, callback: Callable[[], None]) -> None:
+        """Call back if a silent worker ever answers."""
+
+        async def listen() -> None:
+            await self.request(address, "ping")
+            callback()
+
+        self._loop.call_soon_threadsafe(self.launch, listen())
 
     async def _outcome(self, task: asyncio.Future[T], workers: Collection[str]) -> T:
         error = task.exception()

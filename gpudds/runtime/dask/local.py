@@ -24,6 +24,11 @@ ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_
 PR_SET_PDEATHSIG = 1
 
 
+def _is_not_about_shards(record: logging.LogRecord) -> bool:
+    """The scheduler calls lost shards unrecoverable, as it knows nothing of their recipes."""
+    return not ("lose scattered data" in str(record.msg) and "gpudds-" in record.getMessage())
+
+
 class LocalWorkers:
     """Workers run this module, so a script needs no `__main__` guard. Each is named by its process id."""
 
@@ -38,6 +43,7 @@ class LocalWorkers:
             security=self.security,
             silence_logs=logging.ERROR,
         )
+        logging.getLogger("distributed.scheduler").addFilter(_is_not_about_shards)
         if not dashboard:
             self.cluster.loop.add_callback(self.cluster.scheduler.http_server.stop)
         self._scratch = TemporaryDirectory(prefix="gpudds-", ignore_cleanup_errors=True)

@@ -4,10 +4,10 @@ import time
 from collections import Counter
 from collections.abc import Collection
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gpudds.runtime.dask.link import Link
-from gpudds.runtime.dask.station import install
+from gpudds.runtime.dask.station import Profile, install
 from gpudds.runtime.dask.wire import Disrupted
 from gpudds.runtime.errors import BackendError, GpuddsError, WorkerLostError
 from gpudds_kernels.arrays import CPU
@@ -16,8 +16,6 @@ from gpudds_kernels.arrays import CPU
 class Seat(NamedTuple):
     address: str
     device: str
-    neighbours: Any
-    """Equal for workers that see the same GPUs in the same order. dask-cuda puts each worker's own first."""
 
 
 class Roster:
@@ -27,7 +25,7 @@ class Roster:
         self.link, self._device = link, device
         self.seats: tuple[Seat, ...] = ()
         self.lost: set[str] = set()
-        self._installed: dict[str, tuple[Any, list[str]]] = {}
+        self._installed: dict[str, Profile] = {}
 
     def available(self, least: int) -> list[str]:
         """The cluster's workers, once there are `least` of them or the time-out has passed."""
@@ -48,22 +46,26 @@ class Roster:
                 raise
             except Exception as error:
                 raise BackendError(f"every Dask worker needs this version of gpudds: {error!r}") from error
+            self.link.nannied.update(address for address in new if self._installed[address].nannied)
 
     def _seat(self, address: str, taken: Collection[Seat]) -> Seat:
-        neighbours, gpus = self._installed[address]
-        users = Counter(seat.device for seat in taken if seat.neighbours == neighbours)
-        return Seat(address, min(gpus, key=users.__getitem__, default=CPU), neighbours)
+        gpus, neighbours, _ = self._installed[address]
+        users = Counter(s.device for s in taken if self._installed[s.address].neighbours == neighbours)
+        return Seat(address, min(gpus, key=users.__getitem__, default=CPU))
 
     def fill(self, addresses: Collection[str]) -> None:
         self.prepare(addresses)
         for address in addresses:
             self.seats += (self._seat(address, self.seats),)
 
-    def drop(self, addresses: Collection[str]) -> None:
+    def drop(self, addresses: Collection[str], *, frozen: bool) -> None:
+        """A frozen worker of another's cluster is welcome back, with its shards, should it thaw."""
         self.lost.update(addresses)
-        if self.link.local is not None:
-            for address in addresses:
+        for address in addresses:
+            if self.link.local is not None:
                 self.link.local.kill(address)
+            elif frozen:
+                self.link.on_answer(address, partial(self.lost.discard, address))
 
     @property
     def whole(self) -> bool:

@@ -47,10 +47,10 @@ class Origin:
 
 
 class Shard:
-    """The Dask backend's `Ref`."""
+    """The Dask backend's `Ref`. A `recipe` of its own lasts only as long as it does."""
 
     def __init__(self, origin: Origin, recipe: Any = None) -> None:
-        self.origin, self.recipe = origin, recipe or origin.recipe
+        self.origin, self.recipe = origin, origin.recipe if recipe is None else recipe
         self.place: Place | None = None
         self.doubted = False
         """Whether it may have left the worker in `place`."""

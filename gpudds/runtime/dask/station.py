@@ -6,7 +6,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpudds.runtime.dask.channel import DaskChannel, Post, Share
 from gpudds.runtime.dask.wire import KEEP, PEERS, Disrupted, Reply, failure_in, packed, reply_for, unpacked
@@ -37,7 +37,7 @@ class Station:
 
     def _held(self, keys: Sequence[Any]) -> dict[Any, Any]:
         if missing := [key for key in keys if key not in self.worker.data]:
-            raise Disrupted(f"{self.worker.address} no longer holds {missing[0]}", missing=True)
+            raise Disrupted(f"{self.worker.contact_address} no longer holds {missing[0]}", missing=True)
         return {key: self.worker.data[key] for key in keys}
 
     async def read(self, keys: Sequence[Any]) -> Reply:
@@ -51,7 +51,7 @@ class Station:
         try:
             return await self.worker.rpc(address).gpudds_read(keys=keys)
         except OSError as error:
-            raise Disrupted(f"{self.worker.address} cannot read from {address}: {error}") from error
+            raise Disrupted(f"{self.worker.contact_address} cannot read from {address}: {error}") from error
 
     def fetch(self, address: str, keys: Sequence[Any]) -> dict[Any, Any]:
         """Copies of another worker's values. The scheduler is not told, or it might drop the originals."""
@@ -99,7 +99,7 @@ class Station:
         if share is None:
             return reply_for(Cancelled())
         try:
-            here = self.worker.address
+            here = self.worker.contact_address
             held = self._held([key for *_, places in order["calls"] for key, at in places if at == here])
             share.peers = order["peers"]
             channel = DaskChannel(self.post, share, job, rank) if order["kind"] == PEERS else None
@@ -120,13 +120,20 @@ class Station:
     async def _keep(self, values: dict[str, Any], client: str) -> None:
         """The two steps of `Client.scatter`."""
         sizes = self.worker.update_data(data=values)["nbytes"]
-        holders = {key: [self.worker.address] for key in values}
+        holders = {key: [self.worker.contact_address] for key in values}
         await self.worker.scheduler.update_data(who_has=holders, nbytes=sizes, client=client)
 
 
-async def install(device: str, dask_worker: Any) -> tuple[Any, list[str]]:
-    """Add the handlers, once. Returns what the workers that see the same GPUs have in common, and those."""
+class Profile(NamedTuple):
+    gpus: list[str]
+    neighbours: Any
+    """Equal for workers that see the same GPUs in the same order. dask-cuda puts each worker's own first."""
+    nannied: bool
+
+
+async def install(device: str, dask_worker: Any) -> Profile:
+    """Add the handlers, once."""
     if "gpudds" not in dask_worker.extensions:
         dask_worker.extensions["gpudds"] = Station(dask_worker)
     gpus = await asyncio.to_thread(usable_gpus, device)
-    return (dask_worker.ip, os.environ.get("CUDA_VISIBLE_DEVICES")), gpus
+    return Profile(gpus, (dask_worker.ip, os.environ.get("CUDA_VISIBLE_DEVICES")), bool(dask_worker.nanny))

@@ -28,11 +28,14 @@ def packed(frames: Sequence[Any]) -> Any:
 
 def _aligned(frame: Any) -> Any:
     view = np.frombuffer(frame, np.uint8)
-    return view.copy().data if isinstance(frame, bytes) or view.ctypes.data % ALIGNMENT else frame
+    # Bytes come by way of the scheduler. A worker in the driver's process is handed the sender's own buffer.
+    borrowed = isinstance(frame, bytes | PickleBuffer)
+    return view.copy().data if borrowed or view.ctypes.data % ALIGNMENT else frame
 
 
 def unpacked(part: Any) -> Sequence[Any]:
     """The frames again. Kernels read only aligned arrays in place."""
+    part = part.data if isinstance(part, ToPickle) else part
     return part if len(part) == 1 else [part[1], *map(_aligned, part[2:])]
 
 
