@@ -2,11 +2,12 @@
 
 from array import array
 from collections.abc import Sequence
+from itertools import repeat
 from time import perf_counter
 from typing import Any
 
 from gpudds.bsp.errors import SuperstepError
-from gpudds.bsp.packing import Packer
+from gpudds.bsp.packing import SCALAR_BYTES, Packer
 from gpudds.runtime.arguments import checked_integer
 from gpudds.runtime.backend import Channel
 from gpudds.runtime.errors import Cancelled
@@ -47,11 +48,12 @@ class Link:
         return checked_integer(name, rank, 0, self.size - 1)
 
     def charge(self, rank: int, nbytes: int) -> None:
-        """Count bytes that go to `rank`. Those that a peer sends itself are free."""
-        if rank != self.rank:
-            self._unsent[rank] += nbytes
+        self._unsent[rank] += nbytes
 
     def capture(self, rank: int, value: Any, what: str) -> Any:
+        if (nbytes := SCALAR_BYTES.get(type(value))) is not None:
+            self._unsent[rank] += nbytes
+            return value
         self.packer.nbytes = 0
         captured = self.packer.capture(value, what)
         self.charge(rank, self.packer.nbytes)
@@ -68,7 +70,8 @@ class Link:
         if self.device != CPU:
             self.finish_device_work()
         unsent, self._unsent = self._unsent, [0] * self.size
-        outgoing = [(call, unsent[rank], payload) for rank, payload in enumerate(payloads)]
+        unsent[self.rank] = 0  # What a peer sends itself is free.
+        outgoing = [*zip(repeat(call), unsent, payloads)]
         start = perf_counter()
         incoming = self.channel.exchange(outgoing)
         self._wait += perf_counter() - start
@@ -90,6 +93,6 @@ class Link:
 
     def end_superstep(self) -> None:
         now = perf_counter()
-        self.costs.extend((now - self._started - self._wait, self._wait, self._sent, self._received))
+        self.costs.fromlist([now - self._started - self._wait, self._wait, self._sent, self._received])
         self._started, self._wait, self._sent, self._received = now, 0.0, 0, 0
         self.superstep += 1

@@ -2,7 +2,8 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,7 +21,8 @@ def _extreme(dtype: np.dtype, greatest: bool) -> Any:
     return greatest if dtype.kind == "b" else np.inf if greatest else -np.inf
 
 
-class Operator(NamedTuple):
+@dataclass(frozen=True)
+class Operator:
     """Combines numbers or arrays, and tuples, lists or dicts of them item by item."""
 
     name: str
@@ -48,7 +50,9 @@ class Operator(NamedTuple):
         if type(a) in _PYTHON_NUMBERS and type(b) in _PYTHON_NUMBERS:
             return self.on_numbers(a, b)
         if isinstance(a, dict):
-            return a | {key: self(a[key], item) if key in a else item for key, item in b.items()}
+            # `a` is always a private copy, and a new dict for each message would take quadratic time.
+            a.update({key: self(a[key], item) if key in a else item for key, item in b.items()})
+            return a
         if isinstance(a, list | tuple):
             if len(a) != len(b):
                 raise ValueError(f"{self.name!r} needs sequences of one length, not {len(a)} and {len(b)}")

@@ -29,7 +29,7 @@ class Peer:
         """The state that this run resumed from, or None if it started afresh."""
         self._link, self._combiner, self._store = link, combiner, store
         self._collectives, self._memory = Collectives(link), Memory(link)
-        self._outboxes: dict[int, list[Any]] = {}
+        self._outboxes: list[Any] = [[] for _ in range(self.size)]
         self._combined: dict[int, Any] = {}
         self._local_packer = Packer(stage=False)
         self._message_counts: list[int] = []
@@ -64,8 +64,7 @@ class Peer:
         link = self._link
         rank = link.checked_rank(rank)
         if self._combiner is None:
-            captured = link.capture(rank, message, "a message")
-            self._outboxes.setdefault(rank, []).append(captured)
+            self._outboxes[rank].append(link.capture(rank, message, "a message"))
             return
         if isinstance(self._combiner, Operator):
             message = self._combiner.prepared(message)
@@ -75,25 +74,26 @@ class Peer:
 
     def sync(self) -> None:
         """End the superstep: wait for every peer, then deliver messages, answer gets and land puts."""
-        link, memory, outboxes = self._link, self._memory, self._outboxes
+        link, memory, payloads = self._link, self._memory, self._outboxes
         while self._combined:
             rank, message = self._combined.popitem()
-            outboxes[rank] = [link.capture(rank, message, "a combined message")]
-        payloads = [
-            (outboxes.pop(rank, ()), memory.requests(rank) if memory.pending else None)
-            for rank in range(self.size)
-        ]
+            payloads[rank].append(link.capture(rank, message, "a combined message"))
+        if memory.pending:  # A payload is a list of messages, or a pair of that and the requests.
+            payloads = [(batch, memory.requests(rank)) for rank, batch in enumerate(payloads)]
         self.messages = messages = []
-        self._message_counts = counts = []
-        incoming = link.exchange("sync" if self._saved is None else "sync after save", payloads)
-        accessed = False
-        for batch, requests in incoming:
+        self._message_counts, self._outboxes = [], []
+        counts, outboxes = self._message_counts, self._outboxes
+        for _ in payloads:
+            outboxes.append([])
+        requests = {}
+        for batch in link.exchange("sync" if self._saved is None else "sync after save", payloads):
+            if type(batch) is tuple:
+                batch, requests[len(counts)] = batch
             counts.append(len(batch))
             for message in batch:
                 messages.append(message.open() if type(message) is Parcel else message)
-            accessed = accessed or requests is not None
-        if accessed:
-            memory.serve([requests for _, requests in incoming])
+        if requests:
+            memory.serve([requests.get(rank) for rank in range(self.size)])
         if self._store is not None:
             memory.restored.clear()
             if self._saved is not None:
