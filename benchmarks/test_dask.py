@@ -122,7 +122,7 @@ def resident(chunks):
     return persisted
 
 
-@pytest.mark.parametrize("who", ["gpudds", "dask-ml, 20 chunks", "dask-ml, 100 chunks"])
+@pytest.mark.parametrize("who", ["gpudds", "dask-ml, 100 chunks", "dask-ml, 400 chunks"])
 def test_pca(race, report, cluster, who):
     work = f"Dask: PCA of resident {N:,} x {P}"
     if who == "gpudds":
