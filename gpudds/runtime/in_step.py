@@ -8,7 +8,7 @@ import numpy as np
 
 from gpudds.runtime.backend import Backend, Ref
 from gpudds.runtime.worker import make_resident
-from gpudds_kernels.arrays import Array, is_array
+from gpudds_kernels.arrays import Array
 
 
 def read_only(array: Array) -> Array:
@@ -18,12 +18,10 @@ def read_only(array: Array) -> Array:
     return array
 
 
-def adopt(value: Any, copy: bool) -> Any:
+def adopt(array: Array, copy: bool) -> Array:
     """The script's array as a read-only shard on this worker's device. With `copy`, they share no memory."""
-    if not is_array(value):
-        return value
-    shard = make_resident(value)
-    return read_only(shard.copy(order="K") if copy and shard is value else shard)
+    shard = make_resident(array)
+    return read_only(shard.copy(order="K") if copy and shard is array else shard)
 
 
 class InStep(Backend):

@@ -73,7 +73,9 @@ def bad_options_are_refused(backend):
 def shards_do_not_follow_changes_to_the_source(backend):
     data = np.arange(40_000.0)
     x = gd.asarray(data, shards=4)
+    held = backend.put([[data]] * 2, [0, 1], resident=False)
     data[:] = 0
+    assert backend.run([Task(rank, np.max, [held[rank]]) for rank in (0, 1)]) == [39_999] * 2
     assert_same(x.collect(), np.arange(40_000.0))
 
 

@@ -163,10 +163,7 @@ class DriverBackend(RanksBackend):
             for rank in ranks[1:]:
                 post.send(rank, NO_JOB, "order", orders.pop(rank))
             results = job.work(lambda: own, self._store, self.devices[0], report_to=[])
-            gathered = {0: results, **job.gather(patient=False)}
-        if interrupts.error:
-            raise interrupts.error
-        return gathered
+            return {0: results, **job.gather(patient=False)}
 
     def close(self) -> None:
         if self.closed:

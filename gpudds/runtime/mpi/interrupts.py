@@ -7,7 +7,7 @@ from typing import Any, Self
 
 
 class Interrupts:
-    """In this context, the exception from Ctrl-C is kept in `error`, and raised only if `allowed`."""
+    """The exception from Ctrl-C waits in `error` until this context ends, unless it is `allowed` at once."""
 
     def __init__(self) -> None:
         self.error: BaseException | None = None
@@ -31,5 +31,10 @@ class Interrupts:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if callable(self._handler):
-            signal.signal(signal.SIGINT, self._handler)
+        try:
+            if callable(self._handler):
+                signal.signal(signal.SIGINT, self._handler)
+            if self.error and self.error is not exception[1]:
+                raise self.error
+        finally:
+            self.error = None  # Its traceback leads back here, and would keep the caller's shards alive.

@@ -5,9 +5,11 @@ import os
 import sys
 import weakref
 from collections.abc import Callable, Sequence
+from dataclasses import fields, is_dataclass
 from functools import cache, partial
 from itertools import count
 from math import inf
+from types import MethodType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -34,12 +36,16 @@ SAMPLED_VALUES = 1 << 10
 _open: "weakref.WeakSet[LockstepBackend]" = weakref.WeakSet()
 
 
-def _outline(value: Any) -> Any:
+def _outline(value: Any, depth: int = 10) -> Any:
     """What must be equal on every rank: names, shapes and integers, which include the seed's key."""
     if isinstance(value, partial):
-        return _outline((value.func, *value.args))
+        value = value.func, *value.args, *value.keywords.values()
+    elif isinstance(value, MethodType):
+        value = value.__func__, value.__self__
+    elif is_dataclass(value) and not isinstance(value, type):
+        value = type(value), *(getattr(value, field.name, None) for field in fields(value))
     if isinstance(value, tuple):
-        return [_outline(item) for item in value]
+        return depth and [_outline(item, depth - 1) for item in value]
     if isinstance(value, int):
         return value
     return value.shape if is_array(value) else getattr(value, "__qualname__", None)
@@ -50,10 +56,10 @@ def _digest(value: Any) -> bytes:
 
 
 def _sample(value: Any) -> Any:
-    if not getattr(value, "shape", ()):
+    if not (shape := getattr(value, "shape", ())):
         return None
     if isinstance(value, Compressed):
-        return value.shape, _sample(value.data)
+        return shape, _sample(value.data)
     rows = as_array(value[:: max(value.shape[0] // 32, 1)])
     with activated(device_of(rows)):
         flat = to_host(rows.reshape(-1)[:: max(rows.size // SAMPLED_VALUES, 1) | 1])
@@ -123,8 +129,6 @@ class LockstepBackend(RanksBackend, InStep):
             read_share = partial(self._checked_share, job, shares)
             results = job.work(read_share, self._store, self.devices[self.rank], report_to=job.others)
             gathered = job.gather(patient=True)
-        if interrupts.error:
-            raise interrupts.error
         # Pickling may change an array's order, and so the last bits of what is computed from it.
         return {self.rank: loads(dumps(results, "the result of a task")), **gathered}
 

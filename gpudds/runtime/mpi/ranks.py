@@ -11,6 +11,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
+import numpy as np
 from mpi4py import MPI
 
 from gpudds.runtime.backend import Backend, Ref, Task
@@ -18,7 +19,8 @@ from gpudds.runtime.devices import usable_gpus
 from gpudds.runtime.errors import BackendError
 from gpudds.runtime.in_step import adopt
 from gpudds.runtime.mpi.job import Call, Share, on_host
-from gpudds_kernels.arrays import CPU
+from gpudds.runtime.pickling import dumps, loads
+from gpudds_kernels.arrays import CPU, is_array
 
 
 def own_device(device: str | None, rank_in_host: int) -> str:
@@ -76,8 +78,17 @@ class Held:
         self.backend.release(self.owner, self.key)
 
 
-def same(value: Any) -> Any:
-    return value
+def _take(value: Any, resident: bool, travelled: bool) -> Any:
+    """A value that did not travel is copied, so no rank sees the script's later changes.
+
+    The exception is an array that is only lent for a call, and not made resident.
+    """
+    if is_array(value):
+        return adopt(value, not travelled) if resident else value
+    if travelled:
+        return value
+    pickled, *buffers = dumps(value, "the data")
+    return loads([pickled, *map(np.array, buffers)])
 
 
 class RanksBackend(Backend):
@@ -131,10 +142,7 @@ class RanksBackend(Backend):
         tasks = []
         for value, owner in zip(values, owners, strict=True):
             travels = self._travels_to(owner)
-            value = on_host(value) if travels else value
-            tasks.append(
-                Task(owner, partial(adopt, value, not travels) if resident else partial(same, value))
-            )
+            tasks.append(Task(owner, partial(_take, on_host(value) if travels else value, resident, travels)))
         return self.keep(tasks)
 
     def keep(self, tasks: Sequence[Task]) -> list[Ref]:
