@@ -1,6 +1,9 @@
 """Distributed data structures on GPUs."""
 
-from gpudds import bsp
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gpudds import bsp, linalg
 from gpudds.containers import random
 from gpudds.containers.creation import asarray, collect
 from gpudds.containers.darray import DArray
@@ -8,7 +11,10 @@ from gpudds.containers.local import from_local
 from gpudds.containers.sparse.array import SparseArray
 from gpudds.linalg.covariance import corr, cov
 from gpudds.linalg.prcomp import prcomp
+from gpudds.resample import statistics as stats
 from gpudds.resample.boot import boot
+from gpudds.resample.errors import BootWarning, StatisticError
+from gpudds.resample.intervals import boot_ci
 from gpudds.runtime.backend import Backend
 from gpudds.runtime.errors import BackendError, DeviceError, GpuddsError, MissingExtraError, WorkerLostError
 from gpudds.runtime.mpi import spmd
@@ -22,28 +28,51 @@ from gpudds.runtime.selection import (
 
 __version__ = "0.1.0"
 
+if TYPE_CHECKING:
+    from gpudds.linalg.pca import PCA
+
+_ESTIMATORS = {"PCA": "gpudds.linalg.pca"}
+"""Their modules import scikit-learn, so they load on first use."""
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ESTIMATORS:
+        raise AttributeError(f"module 'gpudds' has no attribute {name!r}")
+    return getattr(import_module(_ESTIMATORS[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_ESTIMATORS]
+
+
 __all__ = [
+    "PCA",
     "Backend",
     "BackendError",
+    "BootWarning",
     "DArray",
     "DeviceError",
     "GpuddsError",
     "MissingExtraError",
     "SparseArray",
+    "StatisticError",
     "WorkerLostError",
     "asarray",
     "available_backends",
     "boot",
+    "boot_ci",
     "bsp",
     "collect",
     "corr",
     "cov",
     "current_backend",
     "from_local",
+    "linalg",
     "prcomp",
     "random",
     "register_backend",
     "shutdown",
     "spmd",
+    "stats",
     "use_backend",
 ]

@@ -53,6 +53,8 @@ def _from_sequence(data: Any) -> np.ndarray:
 
 
 def _as_local_array(data: Any) -> Array:
+    if hasattr(data, "__dask_graph__"):  # Its `__array__` would drop a mask.
+        data = data.compute()
     if type(data) is np.ndarray or is_cuda(data):
         return data
     if isinstance(data, np.ndarray):

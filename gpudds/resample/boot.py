@@ -1,88 +1,290 @@
-"""Efron's bootstrap."""
+"""`gd.boot`: check the options, choose the design and the scheme, and run the statistic."""
 
-import warnings
-from dataclasses import dataclass
-from statistics import NormalDist
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from gpudds.containers.darray import Names
-from gpudds.containers.labelled import pandas_frame, text_table
-from gpudds.containers.observations import observations
+from gpudds.containers.conversion import local_data
+from gpudds.containers.labels import Labels
 from gpudds.containers.seeds import Seed, key_of, resolve_seed
-from gpudds.resample.columnwise import STATISTICS, resample_columns
-from gpudds.runtime.arguments import checked_choice, checked_integer, checked_number
-from gpudds_kernels.operations import drawn_counts, drawn_indices
+from gpudds.resample import schemes
+from gpudds.resample.calls import call_each, first_call
+from gpudds.resample.deletion import jackknife_influence
+from gpudds.resample.design import Design, make_design
+from gpudds.resample.functions import STYPES, Function, Parametric, whole_sample
+from gpudds.resample.intervals import acceleration_of, by_output, given_acceleration
+from gpudds.resample.result import Boot
+from gpudds.resample.sample import Sample
+from gpudds.resample.schemes import Scheme
+from gpudds.resample.sources import BuiltInSource, FunctionSource, Source, estimate
+from gpudds.resample.statistics.base import Statistic
+from gpudds.resample.statistics.named import as_statistic
+from gpudds.resample.statistics.order import Quantiles
+from gpudds.resample.table import Table, is_column
+from gpudds.resample.unit_values import UnitValues
+from gpudds.runtime.arguments import checked_choice, checked_integer
+from gpudds.runtime.selection import current_backend
+from gpudds_kernels.arrays import to_host
+
+SIMS = ("ordinary", "balanced", "permutation", "antithetic", "parametric", "bayesian", "poisson")
 
 MOST_REPLICATES = (1 << 32) - 1
 
 
-class Interval(NamedTuple):
-    low: np.ndarray
-    high: np.ndarray
-    type: str
-
-
-def _quantile(ordered: np.ndarray, probability: float) -> np.ndarray:
-    """The value at rank (R + 1) p, interpolated on the normal scale (Davison and Hinkley 1997, eq. 5.8)."""
-    count = len(ordered)
-    rank = (count + 1) * probability
-    if not 1 < rank < count:
-        warnings.warn("extreme order statistics used as endpoints; use more replicates", stacklevel=3)
-        return ordered[0 if rank <= 1 else -1]
-    k = int(rank)
-    z, below, above = map(NormalDist().inv_cdf, (probability, k / (count + 1), (k + 1) / (count + 1)))
-    return ordered[k - 1] + (z - below) / (above - below) * (ordered[k] - ordered[k - 1])
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Boot:
-    """The result of `gd.boot`."""
-
-    t0: np.ndarray
-    t: np.ndarray
+@dataclass(frozen=True)
+class _Request:
+    count: int
+    sim: str
+    stype: str
+    strata: Any
+    cluster: Any
+    importance: Any
+    L: Any
+    m: Any
+    ran_gen: Any
+    mle: Any
     seed: int
-    n: int
-    names: Names
+    options: Mapping[str, Any]
+
+    def given(self) -> list[str]:
+        """The options that differ from their defaults."""
+        optional = ("strata", "cluster", "importance", "L", "ran_gen", "mle")
+        names = [name for name in optional if getattr(self, name) is not None]
+        return names + ["m"] * bool(np.any(self.m)) + ["stype"] * (self.stype != "i")
+
+    def refuse(self, names: set[str], reason: str) -> None:
+        if clashing := [name for name in self.given() if name in names]:
+            raise ValueError(f"{' and '.join(clashing)} cannot be used with {reason}")
+
+    def check_combination(self) -> None:
+        sim = f'sim="{self.sim}"'
+        if self.sim == "parametric":
+            self.refuse({"strata", "cluster", "importance", "m", "stype"}, sim)
+            if not callable(self.ran_gen):
+                raise ValueError(f"{sim} needs ran_gen, a function of (data, mle, rng)")
+            return
+        self.refuse({"ran_gen", "mle"} | ({"importance", "m"} if self.sim != "ordinary" else set()), sim)
+        if self.sim == "permutation":
+            self.refuse({"cluster", "stype"}, f"{sim}, which only reorders the rows")
+        if self.cluster is not None:
+            self.refuse({"importance", "m"}, "cluster")
 
     @property
-    def bias(self) -> np.ndarray:
-        return (self.t - self.t0).mean(axis=0)
+    def title(self) -> str:
+        kinds = {"strata": "stratified", "cluster": "cluster", "importance": "weighted"}
+        words = [word for name, word in kinds.items() if getattr(self, name) is not None]
+        if self.sim != "ordinary" or not words:
+            words.append("ordinary nonparametric" if self.sim == "ordinary" else self.sim)
+        return " ".join([*words, "bootstrap"]).replace("permutation bootstrap", "data permutation").upper()
 
     @property
-    def se(self) -> np.ndarray:
-        return (self.t - self.t0).std(axis=0, ddof=1)
+    def place(self) -> str:
+        return f"replicate {{}} of seed {self.seed}"
 
-    def indices(self, r: int) -> np.ndarray:
-        """The rows that replicate `r` drew, in random order."""
-        return drawn_indices(self.n, key_of(self.seed), checked_integer("r", r, 0, len(self.t) - 1))
 
-    def counts(self, r: int) -> np.ndarray:
-        """How often replicate `r` drew each row."""
-        return drawn_counts(self.n, key_of(self.seed), checked_integer("r", r, 0, len(self.t) - 1))
+def _design(table: Table, request: _Request, groups: Labels | None = None) -> Design:
+    strata = [] if request.strata is None else [table.labels(request.strata, "strata")]
+    cluster = None if request.cluster is None else table.labels(request.cluster, "cluster")
+    return make_design(table.n, strata if groups is None else [groups, *strata], cluster)
 
-    def ci(self, type: str = "perc", conf: float = 0.95) -> Interval:
-        checked_choice("type", type, ["perc"])
-        if not 0 < checked_number("conf", conf) < 1:
-            raise ValueError(f"conf must be between 0 and 1, not {conf}")
-        ordered = np.sort(self.t, axis=0)
-        return Interval(_quantile(ordered, (1 - conf) / 2), _quantile(ordered, (1 + conf) / 2), type)
 
-    def to_frame(self) -> Any:
-        return pandas_frame(
-            np.c_[self.t0, self.bias, self.se], self.names, ["original", "bias", "std. error"]
+def _importance(table: Table, source: Any) -> np.ndarray:
+    weights = (
+        table.side_column(source) if is_column(source) else np.asarray(to_host(local_data(source)[0]), float)
+    )
+    if weights.shape != (table.n,) or not (np.isfinite(weights) & (weights >= 0)).all():
+        raise ValueError(f"importance must be {table.n} finite numbers of at least 0, one for each row")
+    return weights
+
+
+def _given_influence(request: _Request, units: int) -> np.ndarray | None:
+    if request.L is None:
+        return None
+    influence = by_output("L", request.L, np.shape(request.L)[1] if np.ndim(request.L) == 2 else 1, units)
+    if not np.isfinite(influence).all():
+        raise ValueError("L must be finite")
+    return influence
+
+
+def _scheme(table: Table, design: Design, request: _Request, influence: Callable[[], np.ndarray]) -> Scheme:
+    """`influence` gives the units' influence values, should the scheme need them."""
+    key, offsets = key_of(request.seed), design.offsets
+    if request.importance is not None:
+        weights = design.gathered.in_unit_order(_importance(table, request.importance))
+        return schemes.Importance.of(key, offsets, weights)
+    if request.sim == "antithetic":
+        given = _given_influence(request, design.units)
+        values = influence() if given is None else design.gathered.in_unit_order(given)
+        return schemes.Antithetic.of(key, offsets, np.nan_to_num(values[:, 0]))
+    if request.sim == "balanced":
+        return schemes.Balanced(key, offsets, request.count)
+    if request.sim == "bayesian":
+        return schemes.Bayesian.of(key, offsets, request.count)
+    if request.sim == "permutation":
+        return schemes.Permutation(key, offsets)
+    return schemes.Poisson(key, offsets) if request.sim == "poisson" else schemes.Ordinary(key, offsets)
+
+
+def _likelihood_ratios(scheme: Scheme, count: int) -> np.ndarray | None:
+    if not isinstance(scheme, schemes.Importance):
+        return None
+    ratios = scheme.log_ratios()[:, None]
+    table = UnitValues.of_table(current_backend(), ratios, scheme.offsets, range(len(ratios)))
+    logarithms = table.sums(scheme, np.arange(count))[:, 0]
+    weights = np.exp(logarithms - logarithms.max())
+    return weights / weights.mean()
+
+
+def _acceleration_from_l(request: _Request, units: int, outputs: int) -> np.ndarray | None:
+    """R's `L` is for the first output. A vector serves BCa only where that is the only one."""
+    given = _given_influence(request, units)
+    if given is None or given.shape[1] == outputs:
+        return None if given is None else given_acceleration(given, outputs)
+    if request.sim != "antithetic":
+        raise ValueError(f"L must have a column for each of the {outputs} outputs, not {given.shape[1]}")
+    return None
+
+
+def _groups(table: Table, statistic: Statistic) -> Labels | None:
+    first, *others = statistic.group_sources() or [None]
+    if not all(each is first or (is_column(each) and is_column(first) and each == first) for each in others):
+        raise ValueError("the comparisons in one list must all have the same group")
+    return None if first is None else table.labels(first, "group")
+
+
+def _built_in(data: Any, statistic: Statistic, request: _Request) -> Boot:
+    request.refuse({"stype", "m"}, "a built-in statistic")
+    if request.options:
+        raise TypeError(
+            f"a built-in statistic takes no keyword arguments, but got {', '.join(request.options)}"
         )
+    if request.sim in ("parametric", "permutation"):
+        raise ValueError(f'sim="{request.sim}" needs a function of your own, not a built-in statistic')
+    table = Table(data)
+    groups = _groups(table, statistic)
+    design = _design(table, request, groups)
+    sample = Sample(table, design, schemes.Ordinary(key_of(request.seed), design.offsets), 0, groups)
+    scheme = _scheme(
+        table, design, request, lambda: np.asarray(estimate(statistic, sample, "influence").extra)
+    )
+    plain = isinstance(scheme, schemes.Ordinary) and design.of_rows is None
+    one_column = isinstance(statistic, Quantiles) and len(table.positions(statistic.column)) == 1
+    sample = replace(sample, scheme=scheme, count=request.count, sorted_draws=plain and one_column)
+    found = estimate(statistic, sample)
+    given = _acceleration_from_l(request, design.units, found.values.shape[1])
+    unnamed = not table.names and all(isinstance(name, int) for name in found.names)
+    return Boot(
+        found.values[0].copy(),
+        found.values[1:].copy(),
+        seed=request.seed,
+        title=request.title,
+        source=BuiltInSource(statistic, sample, found.values),
+        names=None if unnamed else tuple(found.names),
+        acceleration=acceleration_of(found.squares, found.cubes) if given is None else given,
+        weights=_likelihood_ratios(scheme, request.count),
+    )
 
-    def __repr__(self) -> str:
-        cells = [[f"{value:.7g}" for value in row] for row in np.c_[self.t0, self.bias, self.se]]
-        return text_table(cells, self.names or range(len(self.t0)), ["original", "bias", "std. error"])
+
+def _predictions(m: Any, strata: int) -> np.ndarray | None:
+    counts = np.array([checked_integer("m", each, 0) for each in np.array(m, object, ndmin=1)])
+    if counts.any() and len(counts) != strata:
+        raise ValueError(f"m must have one count for each of the {strata} strata, not {len(counts)}")
+    return counts if counts.any() else None
 
 
-def boot(data: Any, statistic: str, R: int, *, seed: Seed = None) -> Boot:
-    """`R` bootstrap replicates of the "mean", "sum", "var" or "std" of each column."""
-    statistic = checked_choice("statistic", statistic, STATISTICS)
-    count, seed = checked_integer("R", R, 1, MOST_REPLICATES), resolve_seed(seed)
-    rows = observations(data, passes=count)
-    values = resample_columns(rows, statistic, key_of(seed), count)
-    return Boot(values[0], values[1:], seed, rows.n, rows.names)
+def _own_function(data: Any, statistic: Callable[..., Any], request: _Request) -> Boot:
+    if request.sim == "bayesian" and request.stype == "i":
+        raise ValueError('sim="bayesian" weights the rows, so it needs stype="w" or "f"')
+    table = Table(whole_sample(data))
+    design = _design(table, request)
+    predictions = _predictions(request.m, len(design.offsets) - 1)
+    function = Function(statistic, table.data, request.stype, request.options, design.gathered, predictions)
+    t0, names = first_call(function.of_sample)
+    acceleration = _acceleration_from_l(request, design.units, len(t0))
+    scheme = _scheme(table, design, request, partial(jackknife_influence, function, len(t0)))
+    return Boot(
+        t0,
+        call_each(partial(function.of_replicates, scheme), request.count, len(t0), request.place),
+        seed=request.seed,
+        title=request.title,
+        source=FunctionSource(scheme, function, len(t0)),
+        names=names,
+        acceleration=acceleration,
+        weights=_likelihood_ratios(scheme, request.count),
+    )
+
+
+def _parametric(data: Any, statistic: Callable[..., Any], request: _Request, seed_given: bool) -> Boot:
+    model = Parametric(statistic, whole_sample(data), request.options, request.ran_gen, request.mle)
+    seeded = model.takes_generator
+    if seed_given and not seeded:
+        raise ValueError("seed cannot reach a ran_gen of two arguments; give it a third, a NumPy Generator")
+    t0, names = first_call(model.of_sample)
+    # Copies of a function with its own generator would all make the same draws.
+    t = call_each(
+        partial(model.of_replicates, key_of(request.seed)),
+        request.count,
+        len(t0),
+        request.place,
+        share=seeded,
+    )
+    return Boot(
+        t0,
+        t,
+        seed=request.seed if seeded else None,
+        title=request.title,
+        source=Source("a parametric bootstrap simulates its data"),
+        names=names,
+        acceleration=_acceleration_from_l(request, len(model.data), len(t0)),
+    )
+
+
+def boot(
+    data: Any,
+    statistic: Any,
+    R: int,
+    sim: str = "ordinary",
+    stype: str = "i",
+    strata: Any = None,
+    cluster: Any = None,
+    importance: Any = None,
+    L: Any = None,
+    m: Any = 0,
+    ran_gen: Callable[..., Any] | None = None,
+    mle: Any = None,
+    seed: Seed = None,
+    **statistic_kwargs: Any,
+) -> Boot:
+    """`R` bootstrap replicates of a statistic of the rows of `data`, like R's `boot`.
+
+    `statistic` is "mean", "sum", "var", "std", "median", "corr" or "cov"; one from `gd.stats`; a list of
+    those, which share their draws; or a function `f(data, i, **statistic_kwargs)`. The built-in ones work on
+    the shards where they are. A function needs the whole sample, so each worker gets a copy. Its `i` holds
+    indices, or with `stype` "f" or "w", each row's frequency or weight.
+
+    `sim` is "ordinary", "balanced", "antithetic", "permutation", "bayesian", "poisson", or "parametric",
+    where the statistic is `f(ran_gen(data, mle, rng))`. `strata` are resampled apart, and a `cluster` is
+    drawn whole; each is a column or an array of labels, and takes a few integers of memory for each row. A
+    function with a `draw` parameter also gets the number of the cluster draw behind each index. `importance`
+    gives rows unequal chances, `L` supplies influence values, and `m` draws more rows for a third argument.
+
+    The same `seed` gives the same draws on any layout, backend and device.
+    """
+    count = checked_integer("R", R, 1, MOST_REPLICATES)
+    sim, stype = checked_choice("sim", sim, SIMS), checked_choice("stype", stype, STYPES)
+    options = strata, cluster, importance, L, m, ran_gen, mle, resolve_seed(seed), statistic_kwargs
+    request = _Request(count, sim, stype, *options)
+    request.check_combination()
+    if not callable(statistic):
+        return _built_in(data, as_statistic(statistic), request)
+    if sim == "parametric":
+        return _parametric(data, statistic, request, seed is not None)
+    if getattr(statistic, "__module__", None) == "numpy":
+        raise TypeError(
+            f"the statistic is called as f(data, indices), which np.{statistic.__name__} would misread; "
+            'pass a name such as "mean", or use gd.bootstrap'
+        )
+    return _own_function(data, statistic, request)

@@ -12,6 +12,7 @@ from typing import Any
 from gpudds.runtime.backend import Backend, Ref, Task
 from gpudds.runtime.devices import local_devices
 from gpudds.runtime.errors import Cancelled
+from gpudds.runtime.processes import run_in_processes
 from gpudds.runtime.thread_peers import PeerJob, run_alone
 from gpudds.runtime.worker import check_cancelled, execute, inside_worker, make_resident
 
@@ -121,6 +122,12 @@ class ThreadsBackend(Backend):
         if job.error is not None:
             raise job.error
         return job.results
+
+    def run_python(self, tasks: Sequence[Task]) -> list[Any]:
+        self.check_open()
+        return (
+            self.run(tasks) if len(tasks) <= 1 or inside_worker() else run_in_processes(tasks, self.workers)
+        )
 
     def run_peers(self, tasks: Sequence[Task]) -> list[Any]:
         self.check_open()

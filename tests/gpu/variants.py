@@ -1,7 +1,7 @@
 """Every kernel, with each signature that it can be launched with. The pretend GPUs refuse any other."""
 
 from gpudds_kernels.arrays import KERNEL_DTYPES
-from gpudds_kernels.cuda import gram, partials, random, resample
+from gpudds_kernels.cuda import features, gram, partials, random, resample, weights
 
 _CODES = {"i": "int64", "u": "uint64", "I": "int64*", "U": "uint64*", "F": "float64*"}
 
@@ -13,8 +13,15 @@ def _signature(codes):
 _READ_IN_PLACE = sorted(f"{dtype.name}*" for dtype in KERNEL_DTYPES if dtype.kind != "b")
 
 VARIANTS = [
+    (features.add_runs, _signature("FiIIiIF")),
+    (weights.count_units, _signature("IIIiuuIIiF")),
+    (weights.write_weights, _signature("IiIiuuiF")),
     (partials.add_groups, _signature("FiiF")),
-    *((gram.accumulate, (pointer, *_signature("iiiiiIFiF"))) for pointer in _READ_IN_PLACE),
+    *(
+        (kernel, (pointer, *_signature("iiiiiIFiFFiFFiFi")))
+        for kernel in (gram.accumulate, gram.accumulate_weighted, gram.accumulate_transformed)
+        for pointer in (_READ_IN_PLACE if kernel is gram.accumulate else ("float32*", "float64*"))
+    ),
     (random.write_floats, _signature("Fiiuuii")),
     (random.write_integers, _signature("Uiiuuiu")),
     (resample.split_draws, _signature("IiIiuuiI")),

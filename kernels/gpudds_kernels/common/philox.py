@@ -22,7 +22,7 @@ _KEY_STEP_0 = np.uint64(0x9E3779B9)
 _KEY_STEP_1 = np.uint64(0xBB67AE85)
 
 # Purposes keep the streams of one key apart. Stored seeds depend on these numbers.
-SPLIT, POSITIONS, SHUFFLE, UNIFORM, NORMAL, INTEGERS = range(6)
+SPLIT, POSITIONS, SHUFFLE, UNIFORM, NORMAL, INTEGERS, WEIGHTS, BALANCE = range(8)
 
 
 @register_jitable(forceinline=True)

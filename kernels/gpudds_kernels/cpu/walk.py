@@ -92,3 +92,11 @@ def count_block(key: Key, replicate: int, start: int, size: int, draws: int, wor
             counts[position(word, field, size)] += 1
     for field in range(draws - whole * FIELDS_PER_WORD):
         counts[position(words[whole], field, size)] += 1
+
+
+@register_jitable
+def units_before(units: Any, first: int, limit: int) -> int:
+    """The first place from `first` at which the rising `units` reach `limit`."""
+    while first < len(units) and units[first] < limit:
+        first += 1
+    return first

@@ -208,7 +208,7 @@ def count_and_multiply(
             partials[(block * count + which) * width + column] = total
 
 
-def _block_edges(first_row: int, stop: int, n: int) -> np.ndarray:
+def block_edges(first_row: int, stop: int, n: int) -> np.ndarray:
     """The starts of the blocks that hold rows `first_row` to `stop`, then the end of the last."""
     start = block_around(first_row, n)[0]
     full = np.arange(start, min(stop, n - n % BLOCK_ROWS), BLOCK_ROWS, dtype=np.int64)
@@ -218,12 +218,19 @@ def _block_edges(first_row: int, stop: int, n: int) -> np.ndarray:
     return np.concatenate([full, short])
 
 
+def draw_table(n: int, key: Key, edges: Array, replicates: Array) -> Array:
+    """(blocks, replicates): the draws between consecutive `edges`."""
+    blocks, count = len(edges) - 1, len(replicates)
+    table = cupy.empty((blocks, count), np.int64)
+    grid = ceil_div(ceil_div(blocks, WALK_BLOCKS) * count, THREADS)
+    split_draws.launch(grid, edges, blocks, replicates, count, *map(np.uint64, key), n, table)
+    return table
+
+
 def _segment_sums(values: Array, first_row: int, n: int, key: Key, edges: Array, replicates: Array) -> Array:
     (rows, width), blocks, count = values.shape, len(edges) - 1, len(replicates)
     drawing = replicates, count, *map(np.uint64, key)
-    table, partials = cupy.empty((blocks, count), np.int64), cupy.empty((blocks, count * width))
-    walks = ceil_div(blocks, WALK_BLOCKS) * count
-    split_draws.launch(ceil_div(walks, THREADS), edges, blocks, *drawing, n, table)
+    table, partials = draw_table(n, key, edges, replicates), cupy.empty((blocks, count * width))
     arguments = edges, table, *drawing, values, first_row, rows, partials
     if width in GATHERS:
         grid = blocks * ceil_div(count, GATHER_REPLICATES)
@@ -243,7 +250,7 @@ def resampled_sums(values: Array, first_row: int, n: int, key: Key, replicates: 
     pairs = SCRATCH_BYTES // (8 * (width + 1))
     segment = max(min(pairs // GATHER_REPLICATES, SEGMENT_BLOCKS), 1)
     with values.device:
-        edges = cupy.asarray(_block_edges(first_row, first_row + rows, n))
+        edges = cupy.asarray(block_edges(first_row, first_row + rows, n))
         numbers = cupy.asarray(np.ascontiguousarray(replicates, np.int64))
         for first in range(0, len(edges) - 1, segment):
             part = edges[first : first + segment + 1]

@@ -1,0 +1,179 @@
+"""A user's own statistic, called as in R: with the data and a replicate's indices, frequencies or weights."""
+
+import copy
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpudds.containers.dask_arrays import is_dask_array
+from gpudds.containers.frames import is_frame
+from gpudds.resample.design import Units
+from gpudds.resample.schemes import Scheme
+from gpudds.runtime.backend import Task
+from gpudds.runtime.in_step import read_only
+from gpudds.runtime.selection import current_backend
+from gpudds.runtime.sharded import Distributed
+from gpudds_kernels.arrays import is_array, is_cuda, to_host
+
+STYPES = ("i", "f", "w")
+
+INDICES_AT_ONCE = 1 << 16
+"""A batch of replicates' indices stays in the cache until the function reads it."""
+
+ALWAYS_FITS = 1 << 26
+
+
+def _memory_here() -> tuple[str, int]:
+    import socket
+
+    import psutil
+
+    return socket.gethostname(), psutil.virtual_memory().total
+
+
+def check_fits(rows: int, data_bytes: int) -> None:
+    """Refuse data that a worker cannot hold, with one resample of it and that one's indices."""
+    needed, backend = 2 * data_bytes + 8 * rows, current_backend()
+    if needed <= ALWAYS_FITS:
+        return
+    hosts = backend.run([Task(worker, _memory_here) for worker in range(backend.workers)])
+    room = min(
+        backend.agree(_memory_here()[1]), *(total // hosts.count((name, total)) for name, total in hosts)
+    )
+    if needed > room:
+        raise ValueError(
+            f"a function of your own needs the whole sample on each worker: {needed / 1e9:,.1f} GB here, "
+            f"and a worker has {room / 1e9:,.1f} GB; the statistics in gd.stats work on shards"
+        )
+
+
+def whole_sample(data: Any) -> Any:
+    """A private copy of all the data. Arrays become read-only NumPy arrays; tables keep their kind."""
+    if not hasattr(data, "shape") and not is_frame(data):
+        data = np.from_dlpack(data) if hasattr(data, "__dlpack__") else np.asarray(data)
+    shape = getattr(data, "shape", None) or (len(data),) * hasattr(data, "__len__") * (
+        getattr(data, "ndim", 1) > 0
+    )
+    if not shape:
+        raise TypeError(f"the data must be an array, a list or a table, not {data!r}")
+    if np.isfinite(shape).all():
+        check_fits(shape[0], int(getattr(data, "nbytes", 8 * np.prod(shape, dtype=float))))
+    if isinstance(data, Distributed) or is_dask_array(data):
+        data = data.compute() if is_dask_array(data) else data.collect()
+    elif is_frame(data) or isinstance(data, np.ndarray) or hasattr(data, "tocsr"):
+        data = data.copy() if hasattr(data, "copy") else data
+    else:
+        data = to_host(data) if is_cuda(data) else np.array(data)
+    return read_only(data) if is_array(data) else data
+
+
+def own_view(data: Any) -> Any:
+    """What one call gets. A pandas table cannot be made read-only, so each call has its own."""
+    return data if is_array(data) else data.copy(deep=False) if hasattr(data, "iloc") else copy.copy(data)
+
+
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(getattr(function, "py_func", function)).parameters
+    except ValueError:  # Some functions written in C have no signature.
+        return {}
+
+
+@dataclass(frozen=True)
+class Function:
+    """The statistic with its data. Its methods take units, and pass it rows."""
+
+    statistic: Callable[..., Any]
+    data: Any
+    stype: str
+    options: Mapping[str, Any]
+    units: Units
+    predictions: np.ndarray | None = None
+    """R's `m`: how many more rows to draw from each stratum, for a third argument."""
+
+    @cached_property
+    def _takes_draw(self) -> bool:
+        return self.units.of_clusters is not None and "draw" in parameters_of(self.statistic)
+
+    def _call(self, second: np.ndarray, more: tuple[np.ndarray, ...], **extra: Any) -> Any:
+        return self.statistic(own_view(self.data), second, *more, **self.options, **extra)
+
+    def _predicted(self, random: np.random.Generator | None) -> tuple[np.ndarray, ...]:
+        if self.predictions is None:
+            return ()
+        strata = np.repeat(np.arange(len(self.predictions)), self.predictions)
+        first, stop = self.units.offsets[strata], self.units.offsets[strata + 1]
+        return (
+            self.units.rows(first if random is None else random.integers(first, stop), in_place=False)[0],
+        )
+
+    def of_units(self, drawn: np.ndarray, in_place: bool, random: np.random.Generator | None = None) -> Any:
+        rows, draw = self.units.rows(drawn, in_place=in_place)
+        return self._call(rows, self._predicted(random), **{"draw": draw} if self._takes_draw else {})
+
+    def of_weights(self, weights: np.ndarray, whole: bool, random: np.random.Generator | None = None) -> Any:
+        """`whole` says that the weights are counts."""
+        by_row, offsets = self.units.by_row(weights), self.units.offsets
+        if self.stype == "f":
+            return self._call(by_row.astype(np.int64) if whole else by_row, self._predicted(random))
+        strata = self.units.by_row(np.repeat(np.arange(len(offsets) - 1), np.diff(offsets)))
+        totals = np.bincount(strata, by_row)
+        return self._call(by_row / np.where(totals > 0, totals, 1.0)[strata], self._predicted(random))
+
+    def of_subset(self, kept: np.ndarray) -> Any:
+        """The statistic of the units that a mask keeps, in the data's own order."""
+        if self.stype != "i":
+            return self.of_weights(kept.astype(np.float64), True)
+        rows, extra = np.flatnonzero(self.units.by_row(kept)), {}
+        if self._takes_draw:
+            extra["draw"] = self.units.by_row(kept.cumsum() - 1)[rows]
+        return self._call(rows, self._predicted(None), **extra)
+
+    def of_sample(self) -> Any:
+        return self.of_subset(np.ones(self.units.offsets[-1], bool))
+
+    def of_replicates(self, scheme: Scheme, numbers: np.ndarray) -> Iterator[Any]:
+        step = max(INDICES_AT_ONCE // int(scheme.offsets[-1]), 1)
+        for first in range(0, len(numbers), step):
+            batch = numbers[first : first + step]
+            drawn = scheme.indices(batch) if self.stype == "i" else scheme.all_weights(batch)
+            for number, row in zip(batch.tolist(), drawn, strict=True):
+                random = None if self.predictions is None else replicate_generator(scheme.key, number)
+                if self.stype == "i":
+                    yield self.of_units(row, scheme.keeps_sizes, random)
+                else:
+                    yield self.of_weights(row, scheme.name != "bayesian", random)
+
+
+def replicate_generator(key: tuple[int, int], replicate: int) -> np.random.Generator:
+    """NumPy's generator on a stream of one replicate's own."""
+    return np.random.Generator(np.random.Philox(key=key[0] << 96 | key[1] << 64 | replicate))
+
+
+@dataclass(frozen=True)
+class Parametric:
+    """The statistic of data sets that `ran_gen` simulates."""
+
+    statistic: Callable[..., Any]
+    data: Any
+    options: Mapping[str, Any]
+    ran_gen: Callable[..., Any]
+    mle: Any
+
+    @property
+    def takes_generator(self) -> bool:
+        parameters = parameters_of(self.ran_gen).values()
+        return len(parameters) > 2 or any(each.kind is each.VAR_POSITIONAL for each in parameters)
+
+    def of_sample(self) -> Any:
+        return self.statistic(own_view(self.data), **self.options)
+
+    def of_replicates(self, key: tuple[int, int], numbers: np.ndarray) -> Iterator[Any]:
+        seeded = self.takes_generator
+        for number in numbers.tolist():
+            random = [replicate_generator(key, number)] if seeded else []
+            yield self.statistic(self.ran_gen(own_view(self.data), self.mle, *random), **self.options)

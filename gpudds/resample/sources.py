@@ -1,0 +1,140 @@
+"""Where a result's replicates came from, for what is worked out only on request."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from gpudds.containers.labels import gather
+from gpudds.resample.deletion import jackknife_acceleration, jackknife_influence
+from gpudds.resample.design import Units
+from gpudds.resample.functions import Function
+from gpudds.resample.sample import Sample
+from gpudds.resample.schemes import Scheme
+from gpudds.resample.statistics.base import Estimate, Statistic, Want
+from gpudds.runtime.blas import one_blas_thread
+from gpudds.runtime.worker import execute
+from gpudds_kernels.arrays import CPU
+
+
+class Source:
+    """A source with no rows behind it. `reason` says why, to follow "because"."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+    def indices(self, r: int) -> np.ndarray:
+        raise ValueError(f"a replicate has no indices, because {self.reason}")
+
+    def counts(self, r: int) -> np.ndarray:
+        raise ValueError(f"a replicate has no counts, because {self.reason}")
+
+    def influence(self) -> np.ndarray:
+        """(rows or clusters, outputs), scaled so that an output moves by about their mean."""
+        raise ValueError(f"there are no influence values, because {self.reason}")
+
+    def acceleration(self) -> np.ndarray:
+        raise ValueError(
+            f'"bca" needs influence values, and there are none because {self.reason}; use "perc"'
+        )
+
+    def variances(self) -> np.ndarray:
+        """(1 + replicates, outputs)."""
+        raise ValueError('"stud" needs each replicate\'s variance: return it as an output and pass var_index')
+
+    def detached(self) -> "Source":
+        """What a pickled result keeps: no data, and no function."""
+        return self
+
+
+class Draws(Source):
+    """Replicates that weight the rows."""
+
+    def __init__(self, scheme: Scheme, units: Units) -> None:
+        super().__init__("a pickled result does not keep the data")
+        self.scheme, self.units = scheme, units
+
+    def indices(self, r: int) -> np.ndarray:
+        drawn = execute(CPU, self.scheme.indices, (np.array([r]),))[0]
+        return self.units.rows(drawn, in_place=self.scheme.keeps_sizes)[0]
+
+    def counts(self, r: int) -> np.ndarray:
+        weights = self.units.by_row(execute(CPU, self.scheme.all_weights, (np.array([r]),))[0])
+        return weights if self.scheme.name == "bayesian" else weights.astype(np.int64)
+
+    def in_user_order(self, influence: np.ndarray) -> np.ndarray:
+        return self.units.in_user_order(influence) * len(influence)
+
+    def detached(self) -> Source:
+        return Draws(self.scheme, self.units)
+
+
+class FunctionSource(Draws):
+    def __init__(self, scheme: Scheme, function: Function, width: int) -> None:
+        super().__init__(scheme, function.units)
+        self.function, self.width = function, width
+
+    def influence(self) -> np.ndarray:
+        return self.in_user_order(jackknife_influence(self.function, self.width))
+
+    def acceleration(self) -> np.ndarray:
+        return jackknife_acceleration(self.function, self.width)
+
+
+def estimate(statistic: Statistic, sample: Sample, want: Want = None) -> Estimate:
+    with one_blas_thread:
+        found = statistic.estimate(sample, want)
+    values = found.values
+    with np.errstate(all="ignore"):
+        # BCa counts the replicates below the sample's value, so rounding must not decide a tie.
+        moves = np.abs(values - values[0])
+        spread = np.sort(np.nan_to_num(moves, posinf=0.0), axis=0)[len(moves) // 2]
+        tied = moves <= np.minimum(1e-13 * spread + 16 * np.spacing(np.abs(values[0])), 1e-9 * spread)
+    return replace(found, values=np.where(tied, values[0], values))
+
+
+@dataclass(eq=False)
+class BuiltInSource(Draws):
+    """It refers to the caller's data, and checks that a second run gives the same values."""
+
+    statistic: Statistic
+    sample: Sample
+    values: np.ndarray
+
+    @property
+    def scheme(self) -> Scheme:  # type: ignore[override]
+        return self.sample.scheme
+
+    @cached_property
+    def units(self) -> Units:  # type: ignore[override]
+        if not self.sample.sorted_draws:
+            return self.sample.design.gathered
+        self._again(None, 1)
+        table = self.sample.table
+        column = table.numeric(table.positions(self.statistic.column), 1)  # type: ignore[attr-defined]
+        values = gather(column.sharded).ravel()
+        ranks = np.empty(len(values), np.int64)
+        ranks[np.argsort(values, kind="stable")] = np.arange(len(values))
+        return Units(self.scheme.offsets, ranks, None)
+
+    def _again(self, want: Want, count: int) -> Estimate:
+        again = estimate(self.statistic, replace(self.sample, count=count), want)
+        spread = np.nan_to_num(np.abs(self.values - self.values[0]), posinf=0.0).max(axis=0)
+        if not np.allclose(again.values, self.values[: count + 1], 1e-9, 1e-6 * spread, equal_nan=True):
+            raise ValueError("the data has changed since gd.boot read it; run gd.boot again")
+        return again
+
+    def influence(self) -> np.ndarray:
+        influence = self._again("influence", self.sample.count).extra
+        assert influence is not None
+        return self.sample.design.gathered.in_user_order(influence) * len(influence)
+
+    def variances(self) -> np.ndarray:
+        variances = self._again("variances", self.sample.count).extra
+        assert variances is not None
+        return variances
+
+    def detached(self) -> Source:
+        if self.sample.sorted_draws or self.sample.design.of_rows is not None:
+            return Source("a pickled result keeps neither the data nor its labels")
+        return super().detached()

@@ -1,0 +1,141 @@
+"""Means, sums, ratios, variances and standard deviations."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpudds.bsp.mapping import map_merge
+from gpudds.containers.observations import Observations
+from gpudds.resample.sample import Columns, Sample
+from gpudds.resample.statistics.base import Estimate, Statistic, Want, joined
+from gpudds.resample.statistics.moment import SHIFT_SAMPLE, Plan, estimate_moments, linear_pairs, robust_shift
+from gpudds.resample.statistics.pairs import CovariancePlan
+from gpudds.resample.table import Column
+from gpudds.runtime.arguments import checked_number
+from gpudds.runtime.tiles import tiles
+from gpudds.summaries.moments import sample_median
+from gpudds_kernels.resampling import ONE
+
+COLUMNS_AT_ONCE = 128
+
+Which = Column | Sequence[Column] | None
+
+
+@dataclass(frozen=True)
+class _MeanPlan(Plan):
+    """Each output is a sum over the sum at `divisor`: that of the weights, or the number of rows."""
+
+    outputs: int
+    divisor: int
+    total: bool = False
+
+    def finish(self, sums: np.ndarray) -> np.ndarray:
+        shift, shifted, weight = (
+            self.shift[: self.outputs],
+            sums[..., : self.outputs],
+            sums[..., self.divisor, None],
+        )
+        return shift * weight + shifted if self.total else shift + shifted / weight
+
+    def kept(self, sums: np.ndarray) -> np.ndarray:
+        shift = self.shift[: self.outputs]
+        return np.where(shift == 0, 1.0, np.abs(replace(self, total=False).finish(sums) / shift))
+
+    def suited_to(self, sums: np.ndarray) -> Plan:
+        return replace(self, shift=np.zeros_like(self.shift))
+
+
+def _shift_if_far(rows: Observations) -> np.ndarray:
+    """A mean gains from a shift only if the values are far from 0. Constant ones then give it exactly."""
+    some = rows.sample(SHIFT_SAMPLE)
+    with np.errstate(all="ignore"):
+        median = sample_median(some)
+        return np.where(np.abs(median) > np.ptp(some, axis=0), median, 0.0)
+
+
+def _first_negative(shard: Any, first_row: int) -> float:
+    for row, tile in tiles(shard, first_row, scratch_columns=1):
+        if (negative := tile[:, -1] < 0).any():
+            return row + int(negative.argmax())
+    return np.inf
+
+
+def _weighted_plan(columns: Columns) -> Plan:
+    rows, p = columns.all_rows, columns.rows.p - 1
+    if (row := map_merge(rows.sharded, _first_negative, min)) < np.inf:
+        raise ValueError(f"weights must be at least 0, but {rows.label(p)} is negative at row {row}")
+    pairs = np.array([*((j, p) for j in range(p)), (p, ONE)])
+    return _MeanPlan(np.r_[_shift_if_far(columns.rows)[:p], 0.0], pairs, None, p, p)
+
+
+@dataclass(frozen=True)
+class _Columnwise(Statistic):
+    kind: str
+    column: Which
+    weights: Column | None = None
+    ddof: float = 1
+
+    @property
+    def title(self) -> str:
+        return self.kind
+
+    def _plan(self, columns: Columns) -> Plan:
+        p = columns.rows.p
+        if self.weights is not None:
+            return _weighted_plan(columns)
+        if self.kind in ("mean", "sum"):
+            return _MeanPlan(_shift_if_far(columns.rows), linear_pairs(p), None, p, -1, self.kind == "sum")
+        squares = np.column_stack([np.arange(p)] * 2)
+        return CovariancePlan.of(robust_shift(columns.rows), squares, self.kind, self.ddof)
+
+    def estimate(self, sample: Sample, want: Want) -> Estimate:
+        table = sample.table
+        weights = [] if self.weights is None else [table.position(self.weights)]
+        positions = [j for j in table.positions(self.column) if self.column is not None or j not in weights]
+        if not positions:
+            raise ValueError("the statistic has no column to work on")
+        parts = []
+        for first in range(0, len(positions), COLUMNS_AT_ONCE):
+            columns = sample.columns(positions[first : first + COLUMNS_AT_ONCE] + weights)
+            parts.append(estimate_moments(self._plan(columns), columns, want))
+        return joined(parts).named([table.name(j) for j in positions])
+
+
+@dataclass(frozen=True)
+class _Ratio(Statistic):
+    numerator: Column
+    denominator: Column
+
+    title = "ratio"
+
+    def estimate(self, sample: Sample, want: Want) -> Estimate:
+        positions = [sample.table.position(column) for column in (self.numerator, self.denominator)]
+        plan = _MeanPlan(np.zeros(2), linear_pairs(2), None, 1, 1)
+        name = " / ".join(str(sample.table.name(j)) for j in positions)
+        return estimate_moments(plan, sample.columns(positions), want).named([name])
+
+
+def mean(column: Which = None, weights: Column | None = None) -> Statistic:
+    """Each column's mean. `weights` is a column of weights, which are resampled with their rows."""
+    return _Columnwise("mean", column, weights)
+
+
+def sum(column: Which = None) -> Statistic:
+    return _Columnwise("sum", column)
+
+
+def var(column: Which = None, ddof: float = 1) -> Statistic:
+    """Each column's variance, dividing by n - ddof."""
+    return _Columnwise("var", column, ddof=checked_number("ddof", ddof, 0))
+
+
+def std(column: Which = None, ddof: float = 1) -> Statistic:
+    """The square root of `var`."""
+    return _Columnwise("std", column, ddof=checked_number("ddof", ddof, 0))
+
+
+def ratio(numerator: Column, denominator: Column) -> Statistic:
+    """The sum of one column over the sum of another."""
+    return _Ratio(numerator, denominator)

@@ -1,0 +1,202 @@
+"""Statistics that are functions of weighted sums of products of columns."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from gpudds.containers.observations import Observations
+from gpudds.resample.sample import Columns
+from gpudds.resample.schemes import Scheme
+from gpudds.resample.statistics.base import Estimate, Want
+from gpudds.resample.unit_values import UnitValues
+from gpudds.summaries.moments import sample_median
+from gpudds_kernels.arrays import Array, namespace
+from gpudds_kernels.operations import project
+from gpudds_kernels.resampling import ONE, pair_products
+
+SHIFT_SAMPLE = 255
+
+MOST_DENSE_COLUMNS = 100
+"""A regression or a PCA sums every product of two columns, for a whole block of rows at a time."""
+
+MOST_VARIANCE_TERMS = 8192
+JACOBIAN_VALUES = 1 << 21
+MOST_TRIES = 3
+
+
+def robust_shift(rows: Observations) -> np.ndarray:
+    """The medians of a fixed subsample. A mean would be spoilt by one huge outlier."""
+    return sample_median(rows.sample(SHIFT_SAMPLE))
+
+
+@dataclass(frozen=True)
+class Plan(ABC):
+    """With z = x - shift, or (x - shift) @ basis, it needs the sums of `z[a] * z[b]` over `pairs`.
+
+    Every `sums` has those along its last axis, followed by the number of rows.
+    """
+
+    shift: np.ndarray
+    pairs: np.ndarray
+    basis: np.ndarray | None
+
+    least_kept: ClassVar[float] = 1e-3
+
+    @abstractmethod
+    def finish(self, sums: np.ndarray) -> np.ndarray:
+        """(..., outputs). It must be analytic: the default `jacobian` passes it complex sums."""
+
+    def kept(self, sums: np.ndarray) -> np.ndarray:
+        """The share of its terms that each output keeps. Below `least_kept`, it has lost too many digits."""
+        return np.ones((len(sums), 1))
+
+    def suited_to(self, sums: np.ndarray) -> "Plan | None":
+        """A plan that loses fewer digits on the replicate with these sums."""
+        return None
+
+    def jacobian(self, sums: np.ndarray) -> np.ndarray:
+        """(replicates, sums, outputs). An imaginary step differentiates with no cancellation."""
+        steps = 1e-40 * np.abs(sums).clip(1e-100)[:, :, None]
+        return self.finish(sums[:, None] + 1j * steps * np.eye(sums.shape[1])).imag / steps
+
+    def own_variances(self, sums: np.ndarray) -> np.ndarray | None:
+        """The outputs' variances, if the sums alone give them."""
+        return None
+
+
+def _features(plan: Plan, counted: bool, tile: Array) -> Array:
+    shift, pairs = plan.shift, np.vstack([plan.pairs, [ONE, ONE]]) if counted else plan.pairs
+    if plan.basis is not None:
+        rotated = namespace(tile).empty((len(tile), plan.basis.shape[1]))
+        project(tile, shift, np.zeros_like(shift), plan.basis, rotated)
+        tile, shift = rotated, np.zeros(rotated.shape[1])
+    return pair_products(tile, shift, pairs)
+
+
+def linear_parts(matrix: np.ndarray, values: Array) -> Array:
+    """`values @ matrix`. A last row of `matrix` that has no column in `values` is a constant term."""
+    xp, width = namespace(values), values.shape[1]
+    on_device = xp.asarray(matrix)
+    # BLAS is slow on a product with one term.
+    parts = values * on_device[0] if width == 1 else values @ on_device[:width]
+    if len(matrix) > width:
+        parts += on_device[width]
+    return parts
+
+
+@dataclass(frozen=True)
+class _Pass:
+    plan: Plan
+    columns: Columns
+    units: UnitValues
+
+    @classmethod
+    def of(cls, plan: Plan, columns: Columns) -> "_Pass":
+        counted = columns.sizes_vary
+        return cls(
+            plan, columns, columns.unit_values(partial(_features, plan, counted), len(plan.pairs) + counted)
+        )
+
+    def sums(self, scheme: Scheme, replicates: np.ndarray) -> np.ndarray:
+        sums = self.units.sums(scheme, replicates)
+        return (
+            sums if self.columns.sizes_vary else np.c_[sums, np.full(len(sums), float(self.columns.rows.n))]
+        )
+
+    def _delta_variances(self, scheme: Scheme, replicates: np.ndarray, sums: np.ndarray) -> np.ndarray:
+        """The sum of the squared influence values in each replicate (Davison and Hinkley 1997, eq. 2.36)."""
+        slopes = self.plan.jacobian(sums)[:, : self.units.width]
+        used = (np.nan_to_num(slopes) != 0).any(axis=0).astype(float)
+        pairs = np.argwhere(np.triu(used @ used.T + np.eye(len(used)))).copy(order="C")
+        if len(pairs) > MOST_VARIANCE_TERMS:
+            raise ValueError(
+                f'"stud" would need {len(pairs):,} sums here; the limit is {MOST_VARIANCE_TERMS:,}'
+            )
+        products = self.units.mapped(
+            partial(pair_products, shift=np.zeros(len(used)), pairs=pairs), len(pairs)
+        )
+        squares = np.zeros((len(sums), len(used), len(used)))
+        squares[:, *pairs.T] = squares[:, *pairs.T[::-1]] = products.sums(scheme, replicates)
+        by_stratum = self.units.sums(scheme, replicates, by_stratum=True) @ slopes
+        means = (by_stratum**2 / np.diff(scheme.offsets)[:, None]).sum(axis=1)
+        return ((squares @ slopes * slopes).sum(axis=1) - means).clip(0)
+
+    def results(self, scheme: Scheme, replicates: np.ndarray, sums: np.ndarray, want: Want) -> np.ndarray:
+        """(replicates, 1 or 2, outputs): the outputs, and their variances if those are wanted."""
+        values = self.plan.finish(sums)
+        if want != "variances":
+            return values[:, None]
+        variances = self.plan.own_variances(sums)
+        if variances is None:
+            step = max(JACOBIAN_VALUES // sums.shape[1] ** 2, 1)
+            parts = [slice(start, start + step) for start in range(0, len(sums), step)]
+            variances = np.concatenate([self._delta_variances(scheme, replicates[p], sums[p]) for p in parts])
+        return np.stack([values, variances], axis=1)
+
+    def accurate(self, scheme: Scheme, replicates: np.ndarray, sums: np.ndarray, want: Want) -> np.ndarray:
+        """`results`, with the replicates whose sums cancel computed again by plans that suit them."""
+        results, current = self.results(scheme, replicates, sums, want), self
+        kept = np.broadcast_to(self.plan.kept(sums), results[:, 0].shape).copy()
+        tries = np.zeros(len(sums), int)
+        while (
+            again := np.flatnonzero((kept < self.plan.least_kept).any(axis=1) & (tries < MOST_TRIES))
+        ).size:
+            # The plan for the first of them also suits those that are like it.
+            if (plan := current.plan.suited_to(sums[again[0]])) is None:
+                break
+            tries[again[0]] += 1
+            current, sums = _Pass.of(plan, self.columns), sums.copy()
+            sums[again] = current.sums(scheme, replicates[again])
+            now_kept = plan.kept(sums[again])
+            better = (kept[again] < self.plan.least_kept) & (now_kept > kept[again])
+            redone = current.results(scheme, replicates[again], sums[again], want)
+            results[again] = np.where(better[:, None], redone, results[again])
+            kept[again] = np.where(better, now_kept, kept[again])
+        return results
+
+
+def estimate_moments(plan: Plan, columns: Columns, want: Want) -> Estimate:
+    sample, first = columns.sample, _Pass.of(plan, columns)
+    totals = first.sums(*sample.original)
+    columns.check_sums(totals)
+    with np.errstate(all="ignore"):
+        results = first.accurate(*sample.original, totals, want)
+        if sample.count:
+            numbers = np.arange(sample.count)
+            results = np.vstack(
+                [results, first.accurate(sample.scheme, numbers, first.sums(sample.scheme, numbers), want)]
+            )
+        slopes = plan.jacobian(totals)[0]
+    influence = first.units.mapped(partial(linear_parts, slopes), slopes.shape[1])
+    extra = influence.centred() if want == "influence" else results[:, 1] if want else None
+    return Estimate(results[:, 0], *influence.central_powers(), extra)
+
+
+def all_pairs(columns: int, *, with_means: bool = True) -> np.ndarray:
+    """Every product of two columns, after the columns themselves."""
+    if columns > MOST_DENSE_COLUMNS:
+        raise ValueError(f"this statistic takes at most {MOST_DENSE_COLUMNS} columns, not {columns}")
+    products = np.column_stack(np.triu_indices(columns))
+    return np.vstack([linear_pairs(columns), products]) if with_means else products
+
+
+def linear_pairs(columns: int) -> np.ndarray:
+    return np.column_stack([np.arange(columns), np.full(columns, ONE)])
+
+
+def as_matrices(sums: np.ndarray, pairs: np.ndarray, columns: int) -> np.ndarray:
+    """(columns + 1, columns + 1, replicates): the sums as Gram matrices, with the column of ones last."""
+    matrices = np.zeros((columns + 1, columns + 1, len(sums)))
+    left, right = np.vstack([pairs, [ONE, ONE]]).T
+    matrices[left, right] = matrices[right, left] = sums.T
+    return matrices
+
+
+def bilinear_slopes(pairs: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The derivative of a' G b by each sum in the Gram matrix G, for (..., columns + 1, outputs) vectors."""
+    left, right = np.vstack([pairs, [ONE, ONE]]).T
+    both = a[..., left, :] * b[..., right, :] + a[..., right, :] * b[..., left, :]
+    return both / np.where(left == right, 2, 1)[:, None]

@@ -1,0 +1,98 @@
+"""Covariances and correlations."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpudds.resample.sample import Sample
+from gpudds.resample.statistics.base import Estimate, Statistic, Want, joined
+from gpudds.resample.statistics.moment import Plan, estimate_moments, linear_pairs, robust_shift
+from gpudds.resample.table import Column
+
+PAIRS_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class CentredPlan(Plan):
+    """A plan whose first sums are those of the columns, and whose sums at `squares` are of their squares."""
+
+    squares: np.ndarray
+
+    def column_kept(self, sums: np.ndarray) -> np.ndarray:
+        offsets, squares = sums[:, : len(self.shift)] / sums[:, -1:], sums[:, self.squares]
+        return np.where(squares > 0, 1 - offsets * offsets * sums[:, -1:] / squares, 1.0)
+
+    def suited_to(self, sums: np.ndarray) -> Plan:
+        offset = sums[: len(self.shift)] / sums[-1]
+        return replace(self, shift=self.shift + (offset if self.basis is None else self.basis @ offset))
+
+
+@dataclass(frozen=True)
+class CovariancePlan(CentredPlan):
+    wanted: np.ndarray
+    """Each output's place among the sums."""
+    kind: str
+    ddof: float
+
+    @classmethod
+    def of(cls, shift: np.ndarray, wanted: np.ndarray, kind: str, ddof: float = 1) -> "CovariancePlan":
+        p, apart = len(shift), wanted[:, 0] != wanted[:, 1]
+        pairs = np.vstack([linear_pairs(p), np.column_stack([np.arange(p)] * 2), wanted[apart]])
+        places = np.where(apart, 2 * p + apart.cumsum() - 1, p + wanted[:, 0])
+        return cls(shift, pairs, None, p + np.arange(p), places, kind, ddof)
+
+    def _scatter(self, sums: np.ndarray, places: np.ndarray) -> np.ndarray:
+        left, right = self.pairs[places].T
+        scatter = sums[..., places] - sums[..., left] * (sums[..., right] / sums[..., -1:])
+        return np.where((left == right) & (scatter.real < 0), 0, scatter)
+
+    def finish(self, sums: np.ndarray) -> np.ndarray:
+        scatter, rows = self._scatter(sums, self.wanted), sums[..., -1:]
+        if self.kind == "corr":
+            norms, (left, right) = np.sqrt(self._scatter(sums, self.squares)), self.pairs[self.wanted].T
+            values = scatter / norms[..., left] / norms[..., right]
+            return (
+                values
+                if np.iscomplexobj(values)
+                else np.where(np.isfinite(values), values.clip(-1, 1), np.nan)
+            )
+        values = np.where(rows.real > self.ddof, scatter / (rows - self.ddof), np.nan)
+        return np.sqrt(values) if self.kind == "std" else values
+
+    def kept(self, sums: np.ndarray) -> np.ndarray:
+        return self.column_kept(sums)[:, self.pairs[self.wanted]].min(axis=2)
+
+
+@dataclass(frozen=True)
+class _Pairs(Statistic):
+    kind: str
+    columns: Sequence[Column] | None
+
+    @property
+    def title(self) -> str:
+        return self.kind
+
+    def estimate(self, sample: Sample, want: Want) -> Estimate:
+        positions = np.array(sample.table.positions(self.columns))
+        pairs = np.column_stack(np.triu_indices(len(positions), int(self.kind == "corr")))
+        if not len(pairs):
+            raise ValueError("a correlation needs at least 2 columns")
+        parts = []
+        for first in range(0, len(pairs), PAIRS_AT_ONCE):
+            used, wanted = np.unique(pairs[first : first + PAIRS_AT_ONCE], return_inverse=True)
+            columns = sample.columns(positions[used].tolist())
+            plan = CovariancePlan.of(robust_shift(columns.rows), wanted.reshape(-1, 2), self.kind)
+            parts.append(estimate_moments(plan, columns, want))
+        name = sample.table.name
+        return joined(parts).named([f"{name(a)}, {name(b)}" for a, b in positions[pairs].tolist()])
+
+
+def cov(columns: Sequence[Column] | None = None) -> Statistic:
+    """The upper triangle of the covariance matrix, by rows."""
+    return _Pairs("cov", columns)
+
+
+def corr(columns: Sequence[Column] | None = None) -> Statistic:
+    """The upper triangle of the correlation matrix, by rows, without its diagonal."""
+    return _Pairs("corr", columns)

@@ -1,0 +1,193 @@
+"""Least-squares coefficients, by the normal equations of a design that was whitened once."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from gpudds.linalg.scatter import column_norms, gram_factor
+from gpudds.resample.sample import Columns, Sample
+from gpudds.resample.statistics.base import Estimate, Statistic, Want
+from gpudds.resample.statistics.moment import (
+    Plan,
+    all_pairs,
+    as_matrices,
+    bilinear_slopes,
+    estimate_moments,
+    robust_shift,
+)
+from gpudds.resample.table import Column, Table
+from gpudds.runtime.errors import require
+
+ALIASED_NORM = 1e-7
+"""R's rule: a column is aliased if the earlier ones leave less than this share of its norm."""
+
+ALIASED_PIVOT = 1e-11
+"""The share of a whitened column's sum of squares that cannot be told from rounding."""
+
+_PLAIN_FORMULA = re.compile(r"\s*[A-Za-z_]\w*\s*~\s*[A-Za-z_]\w*\s*(\+\s*[A-Za-z_]\w*\s*)*")
+
+
+class _Swept(NamedTuple):
+    """Replicates lie along the last axis. The intercept, if any, comes first, and the response last."""
+
+    matrices: np.ndarray
+    shares: np.ndarray
+    """What each column keeps of its sum of squares after the earlier ones."""
+
+    @property
+    def aliased(self) -> np.ndarray:
+        return ~(self.shares > ALIASED_PIVOT)
+
+
+@dataclass(frozen=True)
+class _RegressionPlan(Plan):
+    """The columns are the predictors, then the response, which the triangular `basis` leaves alone."""
+
+    intercept: bool
+
+    least_kept = 1e-6
+
+    @property
+    def _order(self) -> list[int]:
+        return [-1] * self.intercept + list(range(len(self.shift)))
+
+    @property
+    def _to_coefficients(self) -> np.ndarray:
+        basis = (np.eye(len(self.shift)) if self.basis is None else self.basis)[:-1, :-1]
+        if not self.intercept:
+            return basis
+        return np.block([[1.0, -self.shift[:-1] @ basis], [np.zeros((len(basis), 1)), basis]])
+
+    def _sweep(self, sums: np.ndarray) -> _Swept:
+        """Goodnight's (1979) sweep, on every replicate at once. It passes over aliased columns, as R does."""
+        matrices = as_matrices(sums, self.pairs, len(self.shift))[np.ix_(self._order, self._order)]
+        squares = matrices.diagonal().T[:-1].copy()
+        shares = np.empty_like(squares)
+        for j in range(len(squares)):
+            column = matrices[j].copy()
+            shares[j] = column[j] / squares[j]
+            usable = shares[j] > ALIASED_PIVOT
+            inverse = np.where(usable, 1 / column[j], 0.0)
+            matrices -= column[:, None] * (column * inverse)
+            matrices[j] = matrices[:, j] = np.where(usable, column * inverse, column)
+            matrices[j, j] = -inverse
+        return _Swept(matrices, shares)
+
+    def finish(self, sums: np.ndarray) -> np.ndarray:
+        swept, transform = self._sweep(sums), self._to_coefficients
+        aliased = swept.aliased
+        coefficients = transform @ np.where(aliased, 0.0, swept.matrices[:-1, -1])
+        for j in np.flatnonzero(aliased.any(axis=1))[::-1]:
+            # Move along the direction that the fit cannot see, until this coefficient is 0.
+            unseen = transform[:, j, None] - transform[:, :j] @ np.where(
+                aliased[:j], 0.0, swept.matrices[:j, j]
+            )
+            coefficients -= np.where(aliased[j], unseen * (coefficients[j] / unseen[j]), 0.0)
+        coefficients[0] += self.shift[-1]
+        return np.where(aliased, np.nan, coefficients).T
+
+    def kept(self, sums: np.ndarray) -> np.ndarray:
+        swept = self._sweep(sums)
+        least = np.where(swept.aliased, 1.0, swept.shares).min(axis=0)
+        return (least * ALIASED_PIVOT ** swept.aliased.sum(axis=0))[:, None]
+
+    def suited_to(self, sums: np.ndarray) -> Plan | None:
+        """Whitening by an outlier makes the replicates that miss it look singular, so try those without."""
+        return None if self.basis is None else replace(self, basis=None)
+
+    def jacobian(self, sums: np.ndarray) -> np.ndarray:
+        matrices = self._sweep(sums).matrices.transpose(2, 0, 1)
+        leverage = np.zeros((len(sums), len(self.shift) + 1, matrices.shape[1] - 1))
+        residual = np.zeros((len(sums), len(self.shift) + 1, 1))
+        leverage[:, self._order[:-1]] = -matrices[:, :-1, :-1] @ self._to_coefficients.T
+        residual[:, self._order[:-1]], residual[:, self._order[-1]] = -matrices[:, :-1, -1:], 1.0
+        return bilinear_slopes(self.pairs, leverage, residual)
+
+    def own_variances(self, sums: np.ndarray) -> np.ndarray:
+        """The squares of the usual standard errors."""
+        swept, transform = self._sweep(sums), self._to_coefficients
+        noise = swept.matrices[-1, -1].clip(0) / (sums[:, -1] - len(transform))
+        variances = -(transform @ swept.matrices[:-1, :-1].transpose(2, 0, 1) * transform).sum(axis=2)
+        return np.where(swept.aliased.any(axis=0), np.nan, noise)[:, None] * variances
+
+
+def _triangle(rows: np.ndarray) -> np.ndarray:
+    return np.asarray(np.linalg.qr(np.vstack([rows, np.zeros((rows.shape[1],) * 2)]), mode="r"))
+
+
+def _whitened_plan(columns: Columns, intercept: bool) -> Plan:
+    rows = columns.rows
+    pairs, moments = all_pairs(rows.p, with_means=intercept), columns.moments()
+    shift = robust_shift(rows) if intercept else np.zeros(rows.p)
+    centred = gram_factor(rows, moments, refine=None)[0][:, :-1]
+    shifted = np.vstack(
+        [centred, sqrt(rows.n) * ((moments.centre.origin - shift) + moments.centre.offset)[:-1]]
+    )
+    design = centred if intercept and len(centred) else shifted
+    aliased = np.abs(_triangle(design).diagonal()) <= ALIASED_NORM * column_norms(design)
+    if aliased.any():
+        raise ValueError(
+            f"{rows.label(int(aliased.argmax()))} is constant or a combination of earlier predictors"
+        )
+    basis = np.eye(rows.p)
+    basis[:-1, :-1] = np.triu(np.linalg.inv(_triangle(shifted)))
+    return _RegressionPlan(shift, pairs, basis, intercept)
+
+
+@dataclass(frozen=True)
+class _Regression(Statistic):
+    response: Column
+    predictors: Column | Sequence[Column] | None
+    intercept: bool = True
+
+    title = "lm"
+
+    def estimate(self, sample: Sample, want: Want) -> Estimate:
+        table = sample.table
+        response = table.position(self.response)
+        predictors = [
+            j for j in table.positions(self.predictors) if self.predictors is not None or j != response
+        ]
+        if not predictors:
+            raise ValueError("a regression needs at least one predictor")
+        columns = sample.columns([*predictors, response])
+        names = ["Intercept"] * self.intercept + [table.name(j) for j in predictors]
+        return estimate_moments(_whitened_plan(columns, self.intercept), columns, want).named(names)
+
+
+@dataclass(frozen=True)
+class _Formula(Statistic):
+    formula: str
+
+    title = "lm"
+
+    def estimate(self, sample: Sample, want: Want) -> Estimate:
+        table = sample.table
+        if _PLAIN_FORMULA.fullmatch(self.formula):
+            response, *predictors = re.findall(r"\w+", self.formula)
+            if table.are_numeric([response, *predictors]):
+                return _Regression(response, predictors).estimate(sample, want)
+        if table.frame is None:
+            raise TypeError("a formula that transforms columns needs a pandas, Polars or Arrow table")
+        y, x = require("formulaic", "formula").model_matrix(
+            self.formula, table.frame.to_pandas(), na_action="raise"
+        )
+        if y.shape[1] != 1:
+            raise ValueError(f"the response must be one numeric column, not {list(y.columns)}")
+        design = x.drop(columns="Intercept", errors="ignore").assign(**{f"~{y.columns[0]}": y.iloc[:, 0]})
+        return _Regression(-1, None, "Intercept" in x).estimate(replace(sample, table=Table(design)), want)
+
+
+def lm(response: Column, predictors: Column | Sequence[Column] | None = None) -> Statistic:
+    """The coefficients of a linear model, intercept first: `lm("y", ["a", "b"])` or `lm("y ~ a + b")`.
+
+    Without `predictors`, all the other columns are. There may be up to 99. A replicate in which one is
+    aliased has NaN for that coefficient.
+    """
+    if isinstance(response, str) and "~" in response and predictors is None:
+        return _Formula(response)
+    return _Regression(response, predictors)

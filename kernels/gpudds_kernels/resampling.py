@@ -1,0 +1,72 @@
+"""The kernels behind the bootstrap's schemes and statistics, dispatched like those in `operations`.
+
+Draws address units: rows or clusters, numbered from 0 within their stratum. Where a function takes `offsets`,
+stratum s has the units `offsets[s]` to `offsets[s + 1]`, and draws with `stratum_key(key, s)`.
+"""
+
+import numpy as np
+
+from gpudds_kernels.arrays import Array
+from gpudds_kernels.operations import Key, _kernels, _load
+
+ONE = -1
+"""In `pair_products`, the number of a column of ones."""
+
+
+def stratum_key(key: Key, stratum: int) -> Key:
+    return key[0], (key[1] + stratum) & 0xFFFFFFFF
+
+
+def pair_products(x: Array, shift: np.ndarray, pairs: np.ndarray) -> Array:
+    """With z = x - shift, the C-ordered float64 matrix whose column k is z[:, a] * z[:, b] for pairs[k]."""
+    return _kernels(x, "features").pair_products(x, shift, pairs)
+
+
+def add_to_groups(values: Array, groups: Array, totals: Array) -> None:
+    """Add each row of the C-ordered float64 `values` to row `groups[i]` of `totals`, in a fixed order."""
+    _kernels(values, "features").add_to_groups(values, groups, totals)
+
+
+def factorize(labels: Array) -> tuple[np.ndarray, Array]:
+    """The distinct values of an int64 vector, in any order, and each element's int64 position among them."""
+    return _kernels(labels, "features").factorize(labels)
+
+
+def fill_counts(out: Array, units: np.ndarray, n: int, key: Key, replicates: np.ndarray) -> None:
+    """Set `out[r, j]` to how often `replicates[r]` draws `units[j]`. The units are in rising order."""
+    _kernels(out, "weights").fill_counts(out, units, n, key, replicates)
+
+
+def fill_independent(out: Array, units: np.ndarray, key: Key, replicates: np.ndarray, poisson: bool) -> None:
+    """`fill_counts`, with an independent Poisson or exponential weight of mean 1 for each unit."""
+    _kernels(out, "weights").fill_independent(out, units, key, replicates, poisson)
+
+
+# What follows needs no data, and runs on the host.
+
+
+def weighted_counts(
+    units: np.ndarray, cumulative: np.ndarray, key: Key, replicates: np.ndarray
+) -> np.ndarray:
+    """`fill_counts`, where unit i's chance is in proportion to `cumulative[i + 1] - cumulative[i]`."""
+    return _load("cpu", "importance").weighted_counts(units, cumulative, key, replicates)
+
+
+def order_statistics(n: int, key: Key, replicates: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """(replicates, ranks): `np.sort(drawn_indices(n, key, r))[ranks]`, from one block's draws a rank."""
+    return _load("cpu", "order").order_statistics(n, key, replicates, ranks)
+
+
+def ordinary_indices(offsets: np.ndarray, key: Key, replicates: np.ndarray) -> np.ndarray:
+    """(replicates, units): each stratum's draws, in random order, in that stratum's places."""
+    return _load("cpu", "indices").ordinary_indices(offsets, key, replicates)
+
+
+def shuffle(rows: np.ndarray, offsets: np.ndarray, key: Key, replicates: np.ndarray) -> None:
+    """Shuffle each row of an int64 (replicates, units) matrix in place, within strata."""
+    _load("cpu", "indices").shuffle(rows, offsets, key, replicates)
+
+
+def balanced_indices(offsets: np.ndarray, key: Key, replicates: np.ndarray, count: int) -> np.ndarray:
+    """`ordinary_indices`, such that `count` replicates together draw every unit `count` times."""
+    return _load("cpu", "balanced").balanced_indices(offsets, key, replicates, count)
