@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import gpudds as gd
-from tests.support import assert_same, layouts
+from tests.support import assert_same, layouts, peak_bytes
 
 MAKERS = [gd.random.normal, gd.random.uniform, partial(gd.random.integers, -3, 1000)]
 
@@ -67,3 +67,8 @@ def test_integers_are_unbiased_even_when_many_words_are_rejected():
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("make", MAKERS)
+def test_dropped_arrays_are_freed(make):
+    assert peak_bytes(lambda: [len(make(200_000, seed=seed)) for seed in range(20)]) < 8e6

@@ -31,19 +31,18 @@ def fill_stream(key: Key, purpose: int, replicate: int, first: int, stop: int, w
 
 
 @register_jitable
-def _pieces(out: Any, key: Key, purpose: int, first: int) -> Any:
-    """Yield pieces of `out`, each with its words and its position in the stream."""
-    words = np.zeros(STREAM_WORDS + 2, np.uint64)
-    for start in range(0, len(out), STREAM_WORDS):
-        piece = out[start : start + STREAM_WORDS]
-        place = first + start
-        fill_stream(key, purpose, 0, place - place % 2, place + len(piece), words)
-        yield piece, words[place % 2 :], place
+def _piece(out: Any, start: int, key: Key, purpose: int, first: int, scratch: Any) -> tuple[Any, Any]:
+    """The piece of `out` from `start`, and its words. A Numba generator would be neater, but leaks `out`."""
+    piece, place = out[start : start + STREAM_WORDS], first + start
+    fill_stream(key, purpose, 0, place - place % 2, place + len(piece), scratch)
+    return piece, scratch[place % 2 :]
 
 
 @kernel(writes("f8"), KEY, types.int64)
 def fill_uniform(out: Any, key: Key, first: int) -> None:
-    for piece, words, _ in _pieces(out, key, UNIFORM, first):
+    scratch = np.zeros(STREAM_WORDS + 2, np.uint64)
+    for start in range(0, len(out), STREAM_WORDS):
+        piece, words = _piece(out, start, key, UNIFORM, first, scratch)
         for i in range(len(piece)):
             piece[i] = uniform(words[i])
 
@@ -51,7 +50,9 @@ def fill_uniform(out: Any, key: Key, first: int) -> None:
 @kernel(writes("f8"), KEY, types.int64)
 def fill_normal(out: Any, key: Key, first: int) -> None:
     tails = np.zeros(STREAM_WORDS + 1, np.uint64)
-    for piece, words, _ in _pieces(out, key, NORMAL, first):
+    scratch = np.zeros(STREAM_WORDS + 2, np.uint64)
+    for start in range(0, len(out), STREAM_WORDS):
+        piece, words = _piece(out, start, key, NORMAL, first, scratch)
         # Branch-free loops: the centre's formula for all, in vectors, and then the tail's for the few.
         for i in range(len(piece)):
             piece[i] = central_normal(centred_uniform(words[i]))
@@ -65,9 +66,11 @@ def fill_normal(out: Any, key: Key, first: int) -> None:
 
 @kernel(writes("u8"), KEY, types.int64, types.uint64)
 def _fill_below(out: Any, key: Key, first: int, bound: Any) -> None:
-    for piece, words, place in _pieces(out, key, INTEGERS, first):
+    scratch = np.zeros(STREAM_WORDS + 2, np.uint64)
+    for start in range(0, len(out), STREAM_WORDS):
+        piece, words = _piece(out, start, key, INTEGERS, first, scratch)
         for i in range(len(piece)):
-            piece[i] = integer(words[i], bound, key, place + i)
+            piece[i] = integer(words[i], bound, key, first + start + i)
 
 
 def fill_below(out: np.ndarray, key: Key, first: int, bound: int) -> None:
