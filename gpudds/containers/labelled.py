@@ -32,11 +32,12 @@ class NamedMatrix(np.ndarray):
     """A NumPy array with a row and a column for each variable. Whatever is made from it is a plain array."""
 
     names: Names = None
+    n_dropped = 0
 
     @classmethod
-    def of(cls, values: np.ndarray, names: Names) -> "NamedMatrix":
+    def of(cls, values: np.ndarray, names: Names, n_dropped: int = 0) -> "NamedMatrix":
         matrix = values.view(cls)
-        matrix.names = names
+        matrix.names, matrix.n_dropped = names, n_dropped
         return matrix
 
     def to_frame(self) -> Any:
@@ -51,7 +52,7 @@ class NamedMatrix(np.ndarray):
         return np.asarray(self)[key]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return NamedMatrix.of, (np.asarray(self), self.names)
+        return NamedMatrix.of, (np.asarray(self), self.names, self.n_dropped)
 
     def __repr__(self) -> str:
         return repr(np.asarray(self))

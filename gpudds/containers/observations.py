@@ -22,7 +22,7 @@ from gpudds.runtime.worker import current_device
 from gpudds_kernels.arrays import CPU, Array, activated, device_namespace, device_of, namespace, to_host
 
 FillRows = Callable[[Array, Array], None]
-"""Writes the result rows of a tile into its second argument, a float64 array on the same device."""
+"""Writes the result rows of a tile into its second argument, an array on the same device."""
 
 
 class _Columns:
@@ -59,14 +59,14 @@ def _fill(fill: FillRows, out: Array, shard: Any, first_row: int) -> None:
     beside = device_of(out) == current_device()
     for row, tile in tiles(shard, first_row, scratch_columns=0 if beside else out.shape[1]):
         rows = out[row : row + len(tile)]
-        result = rows if beside else namespace(tile).empty(rows.shape)
+        result = rows if beside else namespace(tile).empty(rows.shape, out.dtype)
         fill(tile, result)
         if not beside:
             rows[:] = to_host(result)
 
 
-def _filled_shard(fill: FillRows, columns: int, shard: Any, first_row: int) -> Array:
-    out = device_namespace(current_device()).empty((shard.shape[0], columns))
+def _filled_shard(fill: FillRows, columns: int, dtype: Any, shard: Any, first_row: int) -> Array:
+    out = device_namespace(current_device()).empty((shard.shape[0], columns), dtype)
     _fill(fill, out, shard, 0)
     return out
 
@@ -81,6 +81,15 @@ class Observations:
     names: Names
     ndim: int
     original: Any
+    weights: Sharded | None = None
+    """Frequency weights in the same shards. See `containers.weights`."""
+    total_weight: float | None = None
+    n_dropped: int = 0
+
+    @property
+    def count(self) -> float:
+        """The number of rows, each counted as often as its weight says."""
+        return self.n if self.total_weight is None else self.total_weight
 
     def label(self, column: int) -> str:
         return f"column {self.names[column] if self.names else int(column)!r}"
@@ -105,18 +114,18 @@ class Observations:
         tasks = shard_tasks(self.sharded, partial(_every, max(self.n // count, 1)))
         return np.concatenate(self.sharded.backend.run(tasks)).reshape(-1, self.p)
 
-    def map_rows(self, fill: FillRows, names: Sequence[str]) -> Any:
-        """A float64 result with a row for each row and a column for each name, in the input's kind."""
+    def map_rows(self, fill: FillRows, names: Sequence[str], dtype: Any = np.float64) -> Any:
+        """A result with a row for each row and a column for each name, in the input's kind."""
         shape, backend = (self.n, len(names)), self.sharded.backend
         if is_dask_array(self.original):
-            sharded = map_keep(self.sharded, partial(_filled_shard, fill, len(names)))
-            return DArray(sharded, shape, np.dtype(np.float64)).to_dask()
+            sharded = map_keep(self.sharded, partial(_filled_shard, fill, len(names), dtype))
+            return DArray(sharded, shape, np.dtype(dtype)).to_dask()
         if backend.shares_memory and not isinstance(self.original, DArray):
-            values = np.empty(shape)
+            values = np.empty(shape, dtype)
             backend.run(shard_tasks(self.sharded, partial(_fill, fill, values)))
             return like_input(self.original, values, names)
-        sharded = map_keep(self.sharded, partial(_filled_shard, fill, len(names)))
-        result = DArray(sharded, shape, np.dtype(np.float64), names=tuple(names))
+        sharded = map_keep(self.sharded, partial(_filled_shard, fill, len(names), dtype))
+        result = DArray(sharded, shape, np.dtype(dtype), names=tuple(names))
         return (
             result
             if isinstance(self.original, DArray)

@@ -1,117 +1,118 @@
-"""Principal axes, by the cheapest route that meets the accuracy contract."""
+"""Principal axes from a summary of the data. Nothing here reads a row."""
 
 from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
 
-from gpudds.containers.observations import Observations
-from gpudds.linalg.scatter import (
-    LEAST_EIGENVALUE,
-    check_not_constant,
-    check_tiny_columns,
-    column_norms,
-    gram_factor,
-    householder_factor,
-    moments_of,
-    squares_are_safe,
-)
+from gpudds.linalg.scatter import LEAST_EIGENVALUE, norm, squares_are_safe
 from gpudds.runtime.blas import one_blas_thread
 from gpudds.summaries.centre import Centre
+from gpudds.summaries.factor import Factor
 from gpudds.summaries.moments import Moments
 
-METHODS = ("auto", "covariance", "qr")
+PARTIAL_FROM = 200
+"""From this size on, it pays to ask LAPACK for a few eigenvectors alone."""
 
-_SCALED = "scaled to unit variance"
+
+class Standard(NamedTuple):
+    """The data as it is decomposed: `(data - centre.mean) / scale`."""
+
+    centre: Centre
+    scale: np.ndarray | None
+
+    def divided(self, matrix: np.ndarray) -> np.ndarray:
+        """`matrix`, which has a row for each column of the data, over the scale."""
+        return matrix if self.scale is None else matrix / self.scale[:, None]
 
 
 class Axes(NamedTuple):
-    """The SVD of `(data - centre.mean) / scale`, without its left vectors."""
+    """The leading part of the SVD of the standardised data, without its left vectors."""
 
     singular_values: np.ndarray
+    """At least as many as were asked for."""
     vectors: np.ndarray
-    """(p, min(n, p)), an axis in each column."""
-    centre: Centre
-    scale: np.ndarray | None
+    """(p, k), an axis in each column."""
+    standard: Standard
     method: str
+    norm: float
+    """The root of the sum of all squared singular values."""
+    summary: Moments | Factor | None = None
+    """Of the unscaled rows, where the route made one."""
+    dropped: float | None = None
+    """For "truncated": no squared singular value falls short by more than the square of this."""
+
+
+def axis_signs(vectors: np.ndarray) -> np.ndarray:
+    """The sign of each column's largest entry. Near ties go to the first, so rounding cannot flip one."""
+    magnitudes = np.abs(vectors)
+    leading = (magnitudes >= magnitudes.max(axis=0) - 1e-8).argmax(axis=0)
+    return np.sign(vectors[leading, np.arange(vectors.shape[1])])
 
 
 def settle_signs(vectors: np.ndarray) -> np.ndarray:
-    """Make each column's largest entry positive. Near ties go to the first, so rounding cannot flip one."""
-    magnitudes = np.abs(vectors)
-    leading = (magnitudes >= magnitudes.max(axis=0) - 1e-8).argmax(axis=0)
-    return vectors * np.sign(vectors[leading, np.arange(vectors.shape[1])])
+    return vectors * axis_signs(vectors)
 
 
-def _about(own: Centre, point: np.ndarray | None) -> tuple[Centre, np.ndarray]:
+def about(own: Centre, point: np.ndarray | None) -> tuple[Centre, np.ndarray]:
     """The centre to use, and the row (if any) whose outer product moves the scatter there."""
     if point is None:
         return own, np.empty((0, len(own.origin)))
-    return Centre(own.rows, point, np.zeros_like(point)), sqrt(own.rows) * (
-        (own.origin - point) + own.offset
-    )[None]
+    return Centre.at(point, own.rows), sqrt(own.rows) * ((own.origin - point) + own.offset)[None]
 
 
-def _from_factor(
-    rows: Observations,
-    factor: np.ndarray,
-    own: Centre,
-    point: np.ndarray | None,
-    scale: np.ndarray | bool,
-    method: str,
-) -> Axes:
-    centre, extra = _about(own, point)
-    kept = min(rows.n, rows.p)
-    padding = np.zeros((max(kept - len(factor), 0), rows.p))
-    if len(extra) or len(padding):
-        factor = np.vstack([factor, extra, padding])
-    if scale is True:
-        scale = column_norms(factor) / sqrt(rows.n - 1)
-        check_not_constant(rows, scale, _SCALED)
-    divisor = scale if isinstance(scale, np.ndarray) else None
-    # LAPACK is faster on a tall matrix than on its wide transpose.
-    vectors, values, _ = np.linalg.svd(
-        (factor if divisor is None else factor / divisor).T, full_matrices=False
-    )
-    return Axes(values[:kept], settle_signs(vectors[:, :kept]), centre, divisor, method)
+def trusted_eigenpairs(gram: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray] | None:
+    """A Gram matrix's leading singular values and `count` vectors. None if rounding has spoilt the last."""
+    size, squares = len(gram), gram.diagonal()
+    if not squares_are_safe(squares, each=False) or (
+        count == size and squares.min() <= LEAST_EIGENVALUE * squares.max()
+    ):
+        return None
+    if size >= PARTIAL_FROM and 8 * count <= size:
+        from scipy.linalg import eigh
+
+        with one_blas_thread:  # SciPy brings a BLAS of its own.
+            values, vectors = eigh(gram, subset_by_index=(size - count, size - 1), check_finite=False)
+    else:
+        values, vectors = np.linalg.eigh(gram)
+    if len(values) < count or values[-count] <= LEAST_EIGENVALUE * values[-1]:
+        return None
+    return np.sqrt(values[::-1][:count]), vectors[:, ::-1][:, :count]
 
 
-def _from_eigenvalues(rows: Observations, moments: Moments, scale: np.ndarray | bool) -> Axes | None:
-    """The usual case. None if the smallest eigenvalue is too small to trust."""
+def axes_of_moments(moments: Moments, scale: np.ndarray | None, count: int) -> Axes | None:
+    """The usual case. None if one of the first `count` eigenvalues is too small to trust."""
     matrix = moments.scatter
-    if scale is True:
-        scale = np.sqrt(matrix.diagonal() / (rows.n - 1))
-    divisor = scale if isinstance(scale, np.ndarray) else None
-    if divisor is not None:
+    if scale is not None:
         with np.errstate(all="ignore"):
-            matrix = matrix / divisor[:, None] / divisor
-    squares = matrix.diagonal()
-    if not (squares_are_safe(squares, each=True) and squares.min() > LEAST_EIGENVALUE * squares.max()):
+            matrix = matrix / scale[:, None] / scale
+    if (pairs := trusted_eigenpairs(matrix, count)) is None:
         return None
-    values, vectors = np.linalg.eigh(matrix)
-    if values[0] <= LEAST_EIGENVALUE * values[-1]:
-        return None
-    return Axes(np.sqrt(values[::-1]), settle_signs(vectors[:, ::-1]), moments.centre, divisor, "covariance")
+    standard = Standard(moments.centre, scale)
+    return Axes(pairs[0], settle_signs(pairs[1]), standard, "covariance", sqrt(matrix.trace()), moments)
 
 
-def principal_axes(
-    rows: Observations, point: np.ndarray | None, scale: np.ndarray | bool, method: str
-) -> Axes:
-    """The axes about `point`, or else about the mean. `scale` is a flag or each column's divisor."""
-    with one_blas_thread:
-        if rows.n > rows.p or method == "covariance":
-            moments = moments_of(rows)
-            squares = moments.scatter.diagonal()
-            if squares_are_safe(squares, each=scale is not False):
-                if method != "qr" and point is None and (axes := _from_eigenvalues(rows, moments, scale)):
-                    return axes
-                factor, refined = gram_factor(
-                    rows, moments, refine=None if method == "auto" else method == "qr"
-                )
-                return _from_factor(
-                    rows, factor, moments.centre, point, scale, "qr" if refined else "covariance"
-                )
-            if scale is True and point is None:
-                check_tiny_columns(rows, squares, _SCALED)
-        own, factor = householder_factor(rows)
-        return _from_factor(rows, factor, own, point, scale, "qr")
+def right_pairs(factor: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """All singular values and right vectors of a factor, with zeros to make up at least `count`."""
+    if len(factor) < count:
+        factor = np.vstack([factor, np.zeros((count - len(factor), factor.shape[1]))])
+    # LAPACK is faster on a tall matrix than on its wide transpose.
+    vectors, values, _ = np.linalg.svd(factor.T, full_matrices=False)
+    return values, vectors
+
+
+def axes_of_factor(factor: np.ndarray, standard: Standard, count: int, method: str) -> Axes:
+    """`factor.T @ factor` is the unscaled scatter about the standard's centre."""
+    values, vectors = right_pairs(standard.divided(factor.T).T, count)
+    return Axes(values[:count], settle_signs(vectors[:, :count]), standard, method, norm(values))
+
+
+def axes_of_summary(factor: Factor, count: int) -> Axes:
+    """The first `count` axes of merged batches."""
+    with one_blas_thread, np.errstate(all="ignore"):
+        r, axes = factor.r, None
+        if len(r) >= r.shape[1]:
+            axes = axes_of_moments(Moments(factor.centre, r.T @ r), None, count)
+        return (axes or axes_of_factor(r, Standard(factor.centre, None), count, "qr"))._replace(
+            summary=factor
+        )

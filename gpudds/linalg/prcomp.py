@@ -1,6 +1,7 @@
 """Principal components, with the arguments and fields of R's `prcomp`."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from math import sqrt
 from typing import Any
@@ -11,15 +12,18 @@ from gpudds.containers.conversion import local_data
 from gpudds.containers.darray import DArray, Names
 from gpudds.containers.labelled import pandas_frame, text_table
 from gpudds.containers.observations import Observations, observations
-from gpudds.linalg.axes import METHODS, principal_axes
+from gpudds.containers.seeds import Seed, resolve_seed
+from gpudds.linalg.axes import Standard
+from gpudds.linalg.inputs import check_weights_exceed_one, counted_rows, read_rows
+from gpudds.linalg.iterative import Search
+from gpudds.linalg.plots import MOST_POINTS, draw_biplot, draw_scree
+from gpudds.linalg.projection import numbered, project_rows
+from gpudds.linalg.routes import APPROXIMATE, METHODS, principal_axes
 from gpudds.runtime.arguments import checked_choice, checked_flag, checked_integer, checked_number
 from gpudds.summaries.centre import Centre
-from gpudds_kernels.arrays import Array, namespace, to_host
-from gpudds_kernels.operations import project
+from gpudds_kernels.arrays import to_host
 
-
-def _component_names(count: int) -> list[str]:
-    return [f"PC{k + 1}" for k in range(count)]
+_component_names = partial(numbered, "PC")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -53,23 +57,12 @@ class PrcompSummary:
         )
 
 
-class _NonFiniteScores(ValueError):
-    pass
-
-
-def _score(centre: Centre, weights: np.ndarray, check: bool, tile: Array, out: Array) -> None:
-    project(tile, centre.origin, centre.offset, weights, out)
-    # A NaN or infinity in a row reaches all of its scores, so one column shows it.
-    if check and not namespace(out).isfinite(out[:, :1]).all():
-        raise _NonFiniteScores("the new data is too large: its scores overflow float64")
-
-
 @dataclass(frozen=True, repr=False, eq=False)
 class Prcomp:
     """The result of `gd.prcomp`. It pickles without `x` when the scores are distributed."""
 
     sdev: np.ndarray
-    """The standard deviations of all min(n, p) components, whatever `rank` and `tol` keep."""
+    """The deviations of all min(n, p) components, whatever is kept; `rank` of them if approximate."""
     rotation: np.ndarray
     """(p, k): each kept component's loadings."""
     center: np.ndarray | None
@@ -77,13 +70,19 @@ class Prcomp:
     x: Any
     """(n, k): the scores, in the input's kind, or None without `retx`."""
     method: str
-    """The route that gave the answer: "covariance" or "qr"."""
+    """The route that gave the answer: "covariance", "qr", "randomized" or "truncated"."""
     names: Names
-    _centre: Centre = field(repr=False)
+    n_dropped: int
+    error_bound: float | None
+    """For "truncated": each true variance lies between `sdev ** 2` and that plus this."""
+    seed: int | None
+    """For "randomized": the seed that repeats the result."""
+    _centre: Centre
+    _total_deviation: float
+    _nan_policy: str
 
     def summary(self) -> PrcompSummary:
-        variances = (self.sdev / (self.sdev[0] or 1.0)) ** 2
-        proportion = variances / (variances.sum() or np.nan)
+        proportion = (self.sdev / (self._total_deviation or np.nan)) ** 2
         return PrcompSummary(self.sdev, proportion, proportion.cumsum(), self.rotation.shape[1])
 
     def predict(self, new: Any = None) -> Any:
@@ -92,21 +91,40 @@ class Prcomp:
             if self.x is None:
                 raise ValueError("there are no scores: pass new data, or fit with retx=True")
             return self.x
-        rows = observations(new, least_rows=0, columns=self.names)
+        rows = read_rows(new, least_rows=0, columns=self.names)
         if rows.p != len(self.rotation):
             hint = "; pass one observation as [row]" * (rows.ndim == 1)
             raise ValueError(f"the new data has {rows.p} columns, but the fit has {len(self.rotation)}{hint}")
-        try:
-            return self._scores(rows, check=True)
-        except _NonFiniteScores as error:
-            overflow = str(error)
-        rows.check_finite()
-        raise ValueError(overflow)
+        return self._scores(rows, self._nan_policy)
 
-    def _scores(self, rows: Observations, *, check: bool) -> Any:
-        weights = self.rotation if self.scale is None else self.rotation / self.scale[:, None]
-        fill = partial(_score, self._centre, np.ascontiguousarray(weights), check)
-        return rows.map_rows(fill, _component_names(weights.shape[1]))
+    def _scores(self, rows: Observations, nan_policy: str | None) -> Any:
+        matrix = Standard(self._centre, self.scale).divided(self.rotation)
+        return project_rows(rows, self._centre, matrix, nan_policy=nan_policy)
+
+    def screeplot(self, npcs: int | None = None, type: str = "barplot", ax: Any = None) -> Any:
+        """Plot the first `npcs` variances, by default ten, as "barplot" or "lines". Returns the axes."""
+        kind = checked_choice("type", type, ("barplot", "lines"))
+        npcs = 10 if npcs is None else checked_integer("npcs", npcs, 1, len(self.sdev))
+        return draw_scree(self.sdev[:npcs] ** 2, self.summary().proportion[:npcs], kind, ax)
+
+    def biplot(self, choices: Sequence[int] = (1, 2), scale: float = 1.0, ax: Any = None) -> Any:
+        """Plot the rows as points and the columns as arrows, on two components numbered from 1.
+
+        As in R, the scores are divided by `(sdev * sqrt(n)) ** scale` and the loadings multiplied by it. It
+        shows some 5,000 evenly spaced rows at most, and the 20 longest arrows. Returns the matplotlib axes.
+        """
+        if self.x is None:
+            raise ValueError("a biplot needs the scores: fit with retx=True")
+        if np.shape(choices) != (2,):
+            raise ValueError(f"choices must be two components, not {choices!r}")
+        chosen = [checked_integer("a choice", k, 1, self.rotation.shape[1]) - 1 for k in choices]
+        if checked_number("scale", scale, 0) > 1:
+            raise ValueError(f"scale must be from 0 to 1, not {scale}")
+        stretch = (self.sdev[chosen] * sqrt(self._centre.rows)) ** scale
+        points = observations(self.x).sample(MOST_POINTS)[:, chosen] / np.where(stretch > 0, stretch, 1.0)
+        titles = [f"PC{k + 1} ({self.summary().proportion[k]:.1%})" for k in chosen]
+        names = self.names or range(len(self.rotation))
+        return draw_biplot(points, self.rotation[:, chosen] * stretch, names, titles, ax)
 
     def to_frame(self) -> Any:
         """The rotation as a pandas data frame, labelled with the columns' names."""
@@ -145,31 +163,59 @@ def prcomp(
     scale: Any = False,
     tol: float | None = None,
     rank: int | None = None,
-    *,
+    weights: Any = None,
     method: str = "auto",
+    *,
+    nan_policy: str = "raise",
+    seed: Seed = None,
 ) -> Prcomp:
     """The principal components of the rows of `x`, like R's `prcomp`.
 
     `center` and `scale` are flags, or a value for each column. `rank` keeps at most that many components, and
     `tol` drops those whose deviation is at most `tol` times the first's. `retx` also computes the scores.
+    `weights` say how many times each row counts. `nan_policy="omit"` fits the complete rows, and gives the
+    others NaN scores.
 
     With `method="auto"`, each deviation agrees with LAPACK's SVD of the centred float64 data to 1e-9 of
-    itself or 1e-13 of the largest. That takes one pass of n p^2 operations, or two if columns are nearly
-    dependent. "covariance" never takes the second pass, and "qr" always does. Data with no more rows than
-    columns is gathered: it is no larger than its own rotation.
+    itself or 1e-13 of the largest. That takes one pass of n p^2 operations (for wide data, p n^2), or two if
+    columns are nearly dependent. "covariance" never takes the second pass, and "qr" always does.
+
+    Two methods approximate the first `rank` components. "randomized" iterates from the `seed`'s random start.
+    With "truncated", each shard sends only its mean and leading pairs, and the result has an `error_bound`.
     """
     retx, method = checked_flag("retx", retx), checked_choice("method", method, METHODS)
     tol = None if tol is None else checked_number("tol", tol, 0)
     rank = None if rank is None else checked_integer("rank", rank, 1)
-    rows = observations(x)
-    center, scale = _flag_or_vector("center", center, rows), _flag_or_vector("scale", scale, rows)
+    given = read_rows(x)
+    center, scale = _flag_or_vector("center", center, given), _flag_or_vector("scale", scale, given)
     if isinstance(scale, np.ndarray) and not scale.all():
-        raise ValueError(f"scale is 0 for {rows.label(int(np.abs(scale).argmin()))}")
+        raise ValueError(f"scale is 0 for {given.label(int(np.abs(scale).argmin()))}")
+    rows = counted_rows(given, weights, nan_policy)
+    check_weights_exceed_one(rows)
+    count = min(rows.n, rows.p)
+    if method in APPROXIMATE:
+        if rank is None:
+            raise ValueError(f"method={method!r} needs a rank from 1 to {count}")
+        count = checked_integer("rank", rank, 1, count)
+    used_seed = resolve_seed(seed) if method == "randomized" else None
     point = center if isinstance(center, np.ndarray) else None if center else np.zeros(rows.p)
-    axes = principal_axes(rows, point, scale, method)
-    sdev = axes.singular_values / sqrt(rows.n - 1)
+    axes = principal_axes(rows, point, scale, method, count, Search(used_seed or 0))
+    root = sqrt(rows.count - 1)
+    sdev, (centre, divisor) = axes.singular_values / root, axes.standard
     kept = min(rank or len(sdev), len(sdev) if tol is None else int((sdev > tol * sdev[0]).sum()))
-    rotation = np.ascontiguousarray(axes.vectors[:, :kept])
-    mean = None if center is False else axes.centre.mean
-    fit = Prcomp(sdev, rotation, mean, axes.scale, None, axes.method, rows.names, axes.centre)
-    return replace(fit, x=fit._scores(rows, check=False)) if retx else fit
+    fit = Prcomp(
+        sdev=sdev,
+        rotation=np.ascontiguousarray(axes.vectors[:, :kept]),
+        center=None if center is False else centre.mean,
+        scale=divisor,
+        x=None,
+        method=axes.method,
+        names=rows.names,
+        n_dropped=rows.n_dropped,
+        error_bound=None if axes.dropped is None else (axes.dropped / root) ** 2,
+        seed=used_seed,
+        _centre=centre,
+        _total_deviation=axes.norm / root,
+        _nan_policy=nan_policy,
+    )
+    return replace(fit, x=fit._scores(given, None)) if retx else fit

@@ -9,9 +9,14 @@ import numpy as np
 class Centre(NamedTuple):
     """The mean is `origin + offset`, kept apart: their float64 sum loses digits on a column of timestamps."""
 
-    rows: int
+    rows: float
+    """Their number, or the sum of their weights."""
     origin: np.ndarray
     offset: np.ndarray
+
+    @classmethod
+    def at(cls, point: np.ndarray, rows: float = 0) -> "Centre":
+        return cls(rows, point, np.zeros_like(point))
 
     @property
     def mean(self) -> np.ndarray:
@@ -24,5 +29,5 @@ def merge_centres(a: Centre, b: Centre) -> tuple[Centre, np.ndarray]:
         a, b = b, a
     rows = a.rows + b.rows
     difference = (b.origin - a.origin) + (b.offset - a.offset)
-    merged = Centre(rows, a.origin, a.offset + difference * (b.rows / rows))
-    return merged, difference * sqrt(a.rows * b.rows / rows)
+    share = b.rows / rows if rows else 0.0
+    return Centre(rows, a.origin, a.offset + difference * share), difference * sqrt(a.rows * share)

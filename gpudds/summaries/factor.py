@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpudds.bsp.mapping import merge_tiles
-from gpudds.runtime.tiles import tiles
 from gpudds.summaries.centre import Centre, merge_centres
+from gpudds.summaries.weighted import weighted_tiles
 from gpudds_kernels.arrays import Array, to_host
 from gpudds_kernels.operations import triangular_factor
 
 
 class Factor(NamedTuple):
-    """`r.T @ r` is the centred scatter. `r` is triangular once more rows than columns have gone into it."""
+    """`r.T @ r` is the centred scatter. `r` has at most a row for each column once merged."""
 
     centre: Centre
     r: np.ndarray
@@ -36,17 +36,20 @@ def merge_factors(a: Factor | None, b: Factor | None) -> Factor | None:
     return Factor(centre, _compressed(np.vstack([a.r, b.r, between])))
 
 
-def tile_factor(tile: Array) -> Factor:
+def tile_factor(tile: Array, weights: Array | None = None) -> Factor:
+    rows = len(tile) if weights is None else float(weights.sum())
     with np.errstate(all="ignore"):
         centred = tile.astype(np.float64, order="C")
-        origin = centred[0].copy()
+        origin = centred[0 if weights is None else int(weights.argmax())].copy()
         centred -= origin
-        offset = centred.mean(axis=0)
+        offset = centred.mean(axis=0) if weights is None else (weights / (rows or 1.0)) @ centred
         centred -= offset
-    return Factor(Centre(len(tile), to_host(origin), to_host(offset)), _compressed(centred))
+        if weights is not None:
+            centred *= weights[:, None] ** 0.5
+    return Factor(Centre(rows, to_host(origin), to_host(offset)), _compressed(centred))
 
 
 def shard_factor(shard: Any, first_row: int) -> Factor | None:
     columns = prod(shard.shape[1:])
-    pieces = tiles(shard, scratch_columns=3 * columns, min_rows=2 * columns)
-    return merge_tiles((tile_factor(tile) for _, tile in pieces), merge_factors)
+    pieces = weighted_tiles(shard, scratch_columns=3 * columns, min_rows=2 * columns)
+    return merge_tiles((tile_factor(*piece) for piece in pieces), merge_factors)

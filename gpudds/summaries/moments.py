@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpudds.bsp.mapping import merge_tiles
-from gpudds.runtime.tiles import tiles
 from gpudds.summaries.centre import Centre, merge_centres
-from gpudds_kernels.arrays import Array, namespace, to_host
-from gpudds_kernels.operations import project, shifted_gram
+from gpudds.summaries.weighted import weighted_tiles
+from gpudds_kernels.arrays import Array, to_host
+from gpudds_kernels.operations import shifted_gram, shifted_squares, transformed_gram
 
 ORIGIN_SAMPLE = 63
 
@@ -18,10 +18,21 @@ MOST_CANCELLED = 0.75
 
 
 class Moments(NamedTuple):
-    """`scatter` is the sum of the centred rows' outer products. Non-finite input makes it non-finite."""
+    """`scatter` is the sum of the centred rows' outer products. Non-finite input makes it non-finite.
+
+    Where only each column's own sum of squares was asked for, `scatter` is that vector.
+    """
 
     centre: Centre
     scatter: np.ndarray
+
+    @property
+    def squares(self) -> np.ndarray:
+        return self.scatter.diagonal() if self.scatter.ndim == 2 else self.scatter
+
+
+def _outer(row: np.ndarray, like: np.ndarray) -> np.ndarray:
+    return row[:, None] * row if like.ndim == 2 else row * row
 
 
 def merge_moments(a: Moments | None, b: Moments | None) -> Moments | None:
@@ -30,7 +41,7 @@ def merge_moments(a: Moments | None, b: Moments | None) -> Moments | None:
         return a or b
     with np.errstate(all="ignore"):
         centre, between = merge_centres(a.centre, b.centre)
-        scatter = between[:, None] * between
+        scatter = _outer(between, a.scatter)
         scatter += a.scatter
         scatter += b.scatter
     return Moments(centre, scatter)
@@ -41,17 +52,29 @@ def sample_median(sample: np.ndarray) -> np.ndarray:
     return np.sort(sample, axis=0)[len(sample) // 2].astype(np.float64)
 
 
-def tile_moments(tile: Array) -> Moments:
+def _sampled_origin(tile: Array, weights: Array | None) -> np.ndarray:
+    step = max(len(tile) // ORIGIN_SAMPLE, 8)
+    sample = to_host(tile[::step])
+    if weights is not None:  # A row of no weight may hold anything.
+        sample = sample[to_host(weights[::step]) > 0]
+        if not len(sample):
+            sample = to_host(tile[int(weights.argmax()) :][:1])
+    return sample_median(sample)
+
+
+def tile_moments(tile: Array, weights: Array | None = None, *, diagonal: bool = False) -> Moments:
     """One pass about a sampled origin, and a second about the mean if that origin proves to be far off."""
-    rows = len(tile)
-    origin = sample_median(to_host(tile[:: max(rows // ORIGIN_SAMPLE, 8)]))
+    add_up = shifted_squares if diagonal else shifted_gram
+    rows = len(tile) if weights is None else float(weights.sum())
+    origin = _sampled_origin(tile, weights)
     with np.errstate(all="ignore"):
-        sums, scatter = shifted_gram(tile, origin)
-        if (sums * sums > MOST_CANCELLED * rows * scatter.diagonal()).any():
+        sums, scatter = add_up(tile, origin, weights)
+        if not rows:
+            return Moments(Centre(rows, origin, sums), scatter)
+        if (sums * sums > MOST_CANCELLED * rows * (scatter if diagonal else scatter.diagonal())).any():
             origin = origin + sums / rows
-            sums, scatter = shifted_gram(tile, origin)
-        excess = sums * rows**-0.5
-        scatter -= excess[:, None] * excess
+            sums, scatter = add_up(tile, origin, weights)
+        scatter -= _outer(sums * rows**-0.5, scatter)
         return Moments(Centre(rows, origin, sums / rows), scatter)
 
 
@@ -61,18 +84,35 @@ def _least_rows(shard: Any) -> int:
 
 
 def shard_moments(shard: Any, first_row: int) -> Moments | None:
+    pieces = weighted_tiles(shard, min_rows=_least_rows(shard))
+    return merge_tiles((tile_moments(*piece) for piece in pieces), merge_moments)
+
+
+def shard_spreads(shard: Any, first_row: int) -> Moments | None:
+    """`shard_moments`, with the scatter's diagonal alone."""
     return merge_tiles(
-        (tile_moments(tile) for _, tile in tiles(shard, min_rows=_least_rows(shard))), merge_moments
+        (tile_moments(*piece, diagonal=True) for piece in weighted_tiles(shard)), merge_moments
     )
 
 
-def projected_moments(centre: Centre, matrix: np.ndarray, shard: Any, first_row: int) -> Moments | None:
-    """The moments of `(shard - mean) @ matrix`."""
+def add_sums(a: np.ndarray | None, b: np.ndarray | None) -> np.ndarray | None:
+    """The merge of plain sums. None stands for no rows."""
+    if a is None or b is None:
+        return b if a is None else a
+    with np.errstate(all="ignore"):
+        return a + b
 
-    def summarise(tile: Array) -> Moments:
-        projected = namespace(tile).empty((len(tile), matrix.shape[1]))
-        project(tile, centre.origin, centre.offset, matrix, projected)
-        return tile_moments(projected)
 
-    pieces = tiles(shard, scratch_columns=matrix.shape[1], min_rows=_least_rows(shard))
-    return merge_tiles((summarise(tile) for _, tile in pieces), merge_moments)
+def shard_gram(shard: Any, first_row: int) -> np.ndarray | None:
+    """The sum of the rows' outer products, about zero."""
+    pieces = weighted_tiles(shard, min_rows=_least_rows(shard))
+    return merge_tiles((shifted_gram(tile, np.zeros(tile.shape[1]), w)[1] for tile, w in pieces), add_sums)
+
+
+def shard_transformed_gram(
+    centre: Centre, matrix: np.ndarray, solve: bool, shard: Any, first_row: int
+) -> np.ndarray | None:
+    """The Gram matrix of `shard - mean` times `matrix`, or with `solve` times its inverse."""
+    pieces = weighted_tiles(shard, min_rows=_least_rows(shard))
+    grams = (transformed_gram(tile, centre.origin, centre.offset, matrix, solve, w) for tile, w in pieces)
+    return merge_tiles(grams, add_sums)

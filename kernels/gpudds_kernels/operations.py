@@ -27,13 +27,46 @@ def _kernels(array: Array, name: str) -> ModuleType:
     return _load("cuda" if is_cuda(array) else "cpu", name)
 
 
-def shifted_gram(x: Array, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def shifted_gram(x: Array, origin: np.ndarray, weights: Array | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The column sums (p,) and the symmetric Gram matrix (p, p) of `x - origin`, in one pass.
 
     `x` is (n, p), with n and p at least 1, any strides and any of `KERNEL_DTYPES`. All arithmetic is
-    float64, and a NaN or infinity in a column makes that column's sum non-finite.
+    float64, and a NaN or infinity in a column makes that column's sum non-finite. `weights`, here and below,
+    is a float64 (n,) array beside `x`, none of it negative: each row then counts that many times.
     """
-    return _kernels(x, "gram").shifted_gram(x, origin)
+    return _kernels(x, "gram").shifted_gram(x, origin, weights)
+
+
+def shifted_squares(
+    x: Array, origin: np.ndarray, weights: Array | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """`shifted_gram`, with the matrix's diagonal alone."""
+    return _kernels(x, "columns").shifted_squares(x, origin, weights)
+
+
+def transformed_gram(
+    x: Array,
+    origin: np.ndarray,
+    offset: np.ndarray,
+    matrix: np.ndarray,
+    solve: bool,
+    weights: Array | None = None,
+) -> np.ndarray:
+    """The Gram matrix of `((x - origin) - offset) @ matrix`, in one pass. `matrix` is (p, k), with k up to p.
+
+    With `solve`, `matrix` is unit upper triangular, and the rows are those that `solve_rows` would write.
+    """
+    return _kernels(x, "transform").transformed_gram(x, origin, offset, matrix, solve, weights)
+
+
+def solve_rows(x: Array, origin: np.ndarray, offset: np.ndarray, unit: np.ndarray, out: Array) -> None:
+    """Solve `out @ unit = (x - origin) - offset` by substitution. `unit` is unit upper triangular."""
+    _kernels(x, "transform").solve_rows(x, origin, offset, unit, out)
+
+
+def cross_product(x: Array, origin: np.ndarray, offset: np.ndarray, y: Array) -> np.ndarray:
+    """`((x - origin) - offset).T @ y`, (p, k), for a float64 (n, k) array beside `x`."""
+    return _kernels(x, "columns").cross_product(x, origin, offset, y)
 
 
 def project(x: Array, origin: np.ndarray, offset: np.ndarray, matrix: np.ndarray, out: Array) -> None:
@@ -44,6 +77,11 @@ def project(x: Array, origin: np.ndarray, offset: np.ndarray, matrix: np.ndarray
 def triangular_factor(x: Array) -> np.ndarray:
     """The R, (min(n, p), p), of the Householder QR of a float64 tile."""
     return _kernels(x, "householder").triangular_factor(x)
+
+
+def orthogonalise(x: Array) -> tuple[Array, np.ndarray]:
+    """The Q, beside `x`, and the R of the thin Householder QR of a float64 tile."""
+    return _kernels(x, "householder").orthogonalise(x)
 
 
 def resampled_sums(values: Array, first_row: int, n: int, key: Key, replicates: np.ndarray) -> np.ndarray:

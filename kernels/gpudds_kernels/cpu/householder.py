@@ -5,3 +5,7 @@ import numpy as np
 
 def triangular_factor(x: np.ndarray) -> np.ndarray:
     return np.asarray(np.linalg.qr(x, mode="r"))
+
+
+def orthogonalise(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return np.linalg.qr(x)

@@ -1,0 +1,89 @@
+"""Counts, sums and sums of squares of columns, in one pass at the speed of memory."""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import register_jitable
+
+from gpudds_kernels.cpu.compiler import kernel, reads, writes
+
+WIDTH = 128
+"""Short rows are laid end to end up to this length, which fills the vector registers."""
+
+STEPS_PER_FLUSH = 128
+"""Sums are added in levels, so that rounding grows slowly with the number of rows."""
+
+COPIED_VALUES = 1 << 15
+
+
+@register_jitable
+def _term(value: Any, origin: float, skip_nan: bool) -> tuple[float, float]:
+    difference = np.float64(value) - origin
+    skipped = skip_nan & (difference != difference)
+    return 0.0 if skipped else 1.0, 0.0 if skipped else difference
+
+
+@register_jitable
+def _add_rows(flat: Any, origin: Any, skip_nan: bool, out: Any) -> None:
+    """Add a C-ordered matrix's terms to `out`, which has a column for each of its columns."""
+    p = len(origin)
+    width = max(WIDTH // p, 1) * p
+    steps = len(flat) // (4 * width)
+    if steps:
+        shift, counts, sums, squares = np.empty(width), np.zeros(width), np.zeros(width), np.zeros(width)
+        for j in range(width):
+            shift[j] = origin[j % p]
+        for step in range(steps):
+            # Four distant streams keep more reads in flight than one.
+            a, b = flat[step * width :], flat[(steps + step) * width :]
+            c, d = flat[(2 * steps + step) * width :], flat[(3 * steps + step) * width :]
+            for j in range(width):
+                (na, da), (nb, db) = _term(a[j], shift[j], skip_nan), _term(b[j], shift[j], skip_nan)
+                (nc, dc), (nd, dd) = _term(c[j], shift[j], skip_nan), _term(d[j], shift[j], skip_nan)
+                counts[j] += (na + nb) + (nc + nd)
+                sums[j] += (da + db) + (dc + dd)
+                squares[j] += (da * da + db * db) + (dc * dc + dd * dd)
+            if step % STEPS_PER_FLUSH == STEPS_PER_FLUSH - 1 or step == steps - 1:
+                for j in range(p):
+                    count, total, square = 0.0, 0.0, 0.0
+                    for k in range(j, width, p):
+                        count, total, square = count + counts[k], total + sums[k], square + squares[k]
+                        counts[k] = sums[k] = squares[k] = 0.0
+                    out[0, j], out[1, j], out[2, j] = out[0, j] + count, out[1, j] + total, out[2, j] + square
+    for first in range(4 * width * steps, len(flat), p):
+        for j in range(p):
+            count, term = _term(flat[first + j], origin[j], skip_nan)
+            out[0, j], out[1, j], out[2, j] = out[0, j] + count, out[1, j] + term, out[2, j] + term * term
+
+
+@kernel(reads, types.int64, reads("f8"), types.boolean, writes("f8", 2))
+def _column_sums(flat: Any, group: int, origin: Any, skip_nan: bool, out: Any) -> None:
+    """`flat` holds a C-ordered matrix for each `group` of columns: all of them, or one in Fortran order."""
+    size = len(flat) // len(origin) * group
+    for k, j in enumerate(range(0, len(origin), group)):
+        values = flat[k * size : (k + 1) * size]
+        if group > 1 or size >= 4 * WIDTH:
+            _add_rows(values, origin[j : j + group], skip_nan, out[:, j : j + group])
+            continue
+        counts, sums, squares = 0.0, 0.0, 0.0
+        for i in range(size):
+            count, term = _term(values[i], origin[j], skip_nan)
+            counts, sums, squares = counts + count, sums + term, squares + term * term
+        out[0, j], out[1, j], out[2, j] = out[0, j] + counts, out[1, j] + sums, out[2, j] + squares
+
+
+def column_sums(x: np.ndarray, origin: np.ndarray | None, skip_nan: bool) -> np.ndarray:
+    n, p = x.shape
+    out, origin = np.zeros((3, p)), np.zeros(p) if origin is None else origin
+    by_columns = p > 1 and abs(x.strides[0]) < abs(x.strides[1])
+    if x.flags.forc and x.flags.aligned:
+        _column_sums(x.ravel("K"), p if x.flags.c_contiguous else 1, origin, skip_nan, out)
+    elif by_columns and n > COPIED_VALUES:
+        for j in range(p):
+            out[:, j : j + 1] = column_sums(x[:, j : j + 1], origin[j : j + 1], skip_nan)
+    else:
+        rows, order = max(COPIED_VALUES // p, 16), "F" if by_columns else "C"
+        for first in range(0, n, rows):
+            _column_sums(x[first : first + rows].flatten(order), 1 if by_columns else p, origin, skip_nan, out)
+    return out
