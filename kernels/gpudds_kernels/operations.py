@@ -41,7 +41,7 @@ def shifted_squares(
     x: Array, origin: np.ndarray, weights: Array | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """`shifted_gram`, with the matrix's diagonal alone."""
-    return _kernels(x, "columns").shifted_squares(x, origin, weights)
+    return _kernels(x, "cross").shifted_squares(x, origin, weights)
 
 
 def transformed_gram(
@@ -66,12 +66,25 @@ def solve_rows(x: Array, origin: np.ndarray, offset: np.ndarray, unit: np.ndarra
 
 def cross_product(x: Array, origin: np.ndarray, offset: np.ndarray, y: Array) -> np.ndarray:
     """`((x - origin) - offset).T @ y`, (p, k), for a float64 (n, k) array beside `x`."""
-    return _kernels(x, "columns").cross_product(x, origin, offset, y)
+    return _kernels(x, "cross").cross_product(x, origin, offset, y)
 
 
 def project(x: Array, origin: np.ndarray, offset: np.ndarray, matrix: np.ndarray, out: Array) -> None:
     """Write `((x - origin) - offset) @ matrix` into `out`, a C-ordered float64 (n, k) array beside `x`."""
     _kernels(x, "project").project(x, origin, offset, matrix, out)
+
+
+def column_sums(x: Array, origin: Array | None, skip_nan: bool) -> Array:
+    """The counts, sums and sums of squares of the columns of `x - origin`: float64 (3, p), beside `x`.
+
+    `x` is as for `shifted_gram`. `origin` is a finite float64 vector on the same device, or None for zeros.
+    """
+    return _kernels(x, "columns").column_sums(x, origin, skip_nan)
+
+
+def tall_product(a: Array, b: Array, out: Array) -> None:
+    """Write `a @ b` into `out`, which has the type of `a`. `b` is a small vector or matrix beside them."""
+    _kernels(a, "product").tall_product(a, b, out)
 
 
 def triangular_factor(x: Array) -> np.ndarray:
