@@ -9,6 +9,9 @@ from gpudds.containers.creation import asarray, collect
 from gpudds.containers.darray import DArray
 from gpudds.containers.local import from_local
 from gpudds.containers.sparse.array import SparseArray
+from gpudds.containers.surface.filling import arange, full, ones, zeros
+from gpudds.containers.surface.joining import concatenate
+from gpudds.linalg import numpy_covariance  # noqa: F401 (it registers np.cov and np.corrcoef)
 from gpudds.linalg.covariance import corr, cov
 from gpudds.linalg.prcomp import prcomp
 from gpudds.resample import statistics as stats
@@ -57,17 +60,21 @@ __all__ = [
     "SparseArray",
     "StatisticError",
     "WorkerLostError",
+    "arange",
     "asarray",
     "available_backends",
     "boot",
     "boot_ci",
     "bsp",
     "collect",
+    "concatenate",
     "corr",
     "cov",
     "current_backend",
     "from_local",
+    "full",
     "linalg",
+    "ones",
     "prcomp",
     "random",
     "register_backend",
@@ -75,4 +82,5 @@ __all__ = [
     "spmd",
     "stats",
     "use_backend",
+    "zeros",
 ]

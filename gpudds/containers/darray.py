@@ -7,7 +7,9 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from gpudds.bsp.mapping import shard_tasks
+from gpudds.containers.display import html_summary, text_summary
 from gpudds.containers.layout import Shards, reshard, shard_sizes
+from gpudds.containers.numpy_protocol import NumPyProtocol
 from gpudds.runtime.arguments import checked_integer
 from gpudds.runtime.in_step import InStep, read_only
 from gpudds.runtime.sharded import Distributed, Sharded
@@ -25,7 +27,7 @@ def _on_host(shard: Any, start: int) -> np.ndarray:
     return to_host(as_array(shard))
 
 
-class DArray(Distributed):
+class DArray(NumPyProtocol, Distributed):
     """An immutable array, split along one axis into shards that live on the workers. See `gd.asarray`."""
 
     def __init__(
@@ -103,18 +105,16 @@ class DArray(Distributed):
             raise ValueError("a DArray cannot become a NumPy array without a copy")
         return np.asarray(self.collect(), dtype)
 
-    # NumPy's functions would otherwise gather the array in silence.
-    __array_ufunc__ = None
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> NoReturn:
-        raise TypeError(f"{function.__name__} does not take a DArray; collect() gathers it into NumPy")
-
     def __reduce__(self) -> NoReturn:
         raise TypeError(
             "a DArray lives on its workers and cannot be pickled; collect() gathers it into NumPy"
         )
 
+    def _facts(self) -> dict[str, Any]:
+        return {"shape": self.shape, "dtype": self.dtype, **({"axis": self.axis} if self.axis else {})}
+
     def __repr__(self) -> str:
-        devices = ", ".join(dict.fromkeys(self.devices))
-        layout = f"shards={len(self.shard_sizes)}" + f", axis={self.axis}" * (self.axis != 0)
-        return f"DArray(shape={self.shape}, dtype={self.dtype}, {layout}, on {devices})"
+        return text_summary("DArray", self._facts(), self.sharded, self.names)
+
+    def _repr_html_(self) -> str:
+        return html_summary(repr(self).partition("(")[0], self._facts(), self.sharded, self.names)

@@ -1,7 +1,7 @@
 """Every kernel, with each signature that it can be launched with. The pretend GPUs refuse any other."""
 
 from gpudds_kernels.arrays import KERNEL_DTYPES
-from gpudds_kernels.cuda import features, gram, partials, random, resample, weights
+from gpudds_kernels.cuda import columns, features, gram, partials, random, resample, weights
 
 _CODES = {"i": "int64", "u": "uint64", "I": "int64*", "U": "uint64*", "F": "float64*"}
 
@@ -22,6 +22,7 @@ VARIANTS = [
         for kernel in (gram.accumulate, gram.accumulate_weighted, gram.accumulate_transformed)
         for pointer in (_READ_IN_PLACE if kernel is gram.accumulate else ("float32*", "float64*"))
     ),
+    *((columns.sum_groups, (pointer, *_signature("iiiiiFiF"))) for pointer in _READ_IN_PLACE),
     (random.write_floats, _signature("Fiiuuii")),
     (random.write_integers, _signature("Uiiuuiu")),
     (resample.split_draws, _signature("IiIiuuiI")),

@@ -85,5 +85,7 @@ def column_sums(x: np.ndarray, origin: np.ndarray | None, skip_nan: bool) -> np.
     else:
         rows, order = max(COPIED_VALUES // p, 16), "F" if by_columns else "C"
         for first in range(0, n, rows):
-            _column_sums(x[first : first + rows].flatten(order), 1 if by_columns else p, origin, skip_nan, out)
+            _column_sums(
+                x[first : first + rows].flatten(order), 1 if by_columns else p, origin, skip_nan, out
+            )
     return out

@@ -48,7 +48,10 @@ def column_sums(x: Array, origin: Array | None, skip_nan: bool) -> Array:
     with x.device:
         wanted = ceil_div(multiprocessors(x.device.id) * RESIDENT_THREADS, columns)
         groups = min(wanted, ceil_div(rows, LEAST_ROWS))
-        origin, partials = cupy.zeros(columns) if origin is None else origin, cupy.empty((groups, 3 * columns))
+        origin, partials = (
+            cupy.zeros(columns) if origin is None else origin,
+            cupy.empty((groups, 3 * columns)),
+        )
         strides = (stride // x.itemsize for stride in x.strides)
         blocks = ceil_div(groups * columns, THREADS)
         sum_groups.launch(blocks, x, *strides, rows, columns, groups, origin, int(skip_nan), partials)

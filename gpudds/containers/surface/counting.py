@@ -1,0 +1,146 @@
+"""Distinct values and counts. Each block is counted where it lies, and the tallies merge into NumPy arrays."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpudds.containers.darray import DArray
+from gpudds.containers.numpy_protocol import implements
+from gpudds.containers.surface.reductions import accumulator
+from gpudds.containers.surface.templates import (
+    Summary,
+    add_summaries,
+    distributed,
+    operand,
+    shape_of,
+    summarise_blocks,
+)
+from gpudds.runtime.arguments import checked_integer
+from gpudds_kernels.arrays import Array, namespace, to_host
+
+
+def _run_starts(ordered: Array) -> Array:
+    """Where each run of equal values starts. The NaNs, which sort last, are one run."""
+    xp = namespace(ordered)
+    new = xp.ones(len(ordered), bool)
+    new[1:] = (ordered[1:] != ordered[:-1]) & (ordered[:-1] == ordered[:-1])
+    return xp.flatnonzero(new)
+
+
+def _distinct(with_index: bool, start: int, block: Array) -> Summary:
+    """The values, their counts and, if asked, their first positions."""
+    xp = namespace(block)
+    order = xp.argsort(block, kind="stable") if with_index else None
+    ordered = xp.sort(block, axis=None) if order is None else block[order]
+    firsts = _run_starts(ordered)
+    counts = np.diff(to_host(firsts), append=len(ordered))
+    return (ordered[firsts], counts) if order is None else (ordered[firsts], counts, order[firsts] + start)
+
+
+def _merge_distinct(a: Summary, b: Summary) -> Summary:
+    values, counts, *places = map(np.concatenate, zip(a, b, strict=True))
+    order = values.argsort(kind="stable")
+    firsts = _run_starts(values[order])
+    earliest = [np.minimum.reduceat(each[order], firsts) for each in places]
+    return values[order[firsts]], np.add.reduceat(counts[order], firsts), *earliest
+
+
+@implements(np.unique)
+def unique(
+    ar: DArray, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False
+) -> Any:
+    """The distinct values are the summary, so they come to the caller. The inverse is a DArray."""
+    x = operand(ar)
+    if not x.size:
+        values, counts, *index = np.empty(0, x.dtype), np.empty(0, np.intp), np.empty(0, np.intp)
+    else:
+        read = x.ravel() if return_index else x
+        work = partial(_distinct, return_index)
+        values, counts, *index = summarise_blocks(work, _merge_distinct, [read], [read.axis], in_place=True)
+    inverse = [np.searchsorted(values, x)] if return_inverse else []
+    results = (values, *(index if return_index else []), *inverse, *([counts] if return_counts else []))
+    return results if len(results) > 1 else values
+
+
+def _weights_for(x: DArray, weights: Any) -> list[Any]:
+    if weights is None:
+        return []
+    if shape_of(weights := operand(weights)) != x.shape:
+        raise ValueError(f"weights must have the array's shape, {x.shape}, not {shape_of(weights)}")
+    if weights.dtype.kind == "c":
+        raise TypeError(f"weights must be real, not {weights.dtype}")
+    return [weights]
+
+
+def _count_codes(start: int, codes: Array, *weights: Array) -> Summary:
+    if codes.min() < 0 or int(codes.max()) >= 1 << 63:
+        raise ValueError("bincount takes no negative values, nor any beyond int64")
+    reals = [each.astype(np.float64, copy=False) for each in weights]
+    return (namespace(codes).bincount(codes.astype(np.intp, copy=False), *reals),)
+
+
+def _add_padded(a: Summary, b: Summary) -> Summary:
+    short, long = sorted([a[0], b[0]], key=len)
+    return (np.concatenate([long[: len(short)] + short, long[len(short) :]]),)
+
+
+@implements(np.bincount)
+def bincount(x: Any, weights: Any = None, minlength: int = 0) -> np.ndarray:
+    x, minlength = distributed(x), checked_integer("minlength", minlength, 0)
+    if x.dtype.kind not in "biu":
+        raise TypeError(f"bincount takes integers, not {x.dtype}")
+    if x.ndim != 1:
+        raise ValueError(f"bincount takes a vector, not shape {x.shape}")
+    operands = [x, *_weights_for(x, weights)]
+    if not x.size:
+        return np.zeros(minlength, np.intp)
+    # A block is at least as long as its tally, or else adding the tallies would take most of the time.
+    least = int(x.max()) if x.dtype.itemsize > 2 else 1
+    counts = summarise_blocks(_count_codes, _add_padded, operands, [0] * len(operands), least=least)
+    return _add_padded(counts, (np.zeros(minlength, counts[0].dtype),))[0]
+
+
+@implements(np.histogram_bin_edges)
+def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> np.ndarray:
+    x = distributed(a)
+    if isinstance(bins, str | DArray):
+        raise TypeError(f"with a DArray, bins must be a count or a local array of edges, not {bins!r}")
+    needs_range = range is None and np.ndim(bins) == 0 and x.size
+    ends = np.array([x.min(), x.max()] if needs_range else [], np.uint8 if x.dtype == bool else x.dtype)
+    return np.histogram_bin_edges(ends, to_host(bins) if shape_of(bins) else bins, range)
+
+
+def _count_bins(edges: np.ndarray, start: int, block: Array, *weights: Array) -> Summary:
+    xp, dtype = namespace(block), np.promote_types(block.dtype, edges.dtype)
+    values, limits = block.astype(dtype).ravel(), xp.asarray(edges.astype(dtype))
+    if not weights:
+        values.sort()
+        stops = xp.searchsorted(values, limits)
+        stops[-1:] = xp.searchsorted(values, limits[-1:], "right")  # The last bin holds its upper edge.
+        return (xp.diff(stops),)
+    bins = xp.searchsorted(limits, values, "right")
+    bins = xp.where(values == limits[-1], len(edges) - 1, bins)
+    totals = xp.zeros(len(edges) + 1, accumulator(np.result_type(weights[0].dtype, np.int64)))
+    if totals.dtype.kind == "f":
+        return (xp.bincount(bins, weights[0].ravel().astype(np.float64), len(totals))[1:-1],)
+    # `bincount` would round large integers.
+    order = xp.argsort(bins)
+    running = xp.concatenate([totals[:1], weights[0].ravel()[order].cumsum(dtype=totals.dtype)])
+    return (xp.diff(running[xp.searchsorted(bins[order], xp.arange(1, len(totals)))]),)
+
+
+@implements(np.histogram)
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
+) -> tuple[np.ndarray, np.ndarray]:
+    x = distributed(a)
+    if x.dtype.kind == "c":
+        raise TypeError(f"histogram takes real values, not {x.dtype}")
+    operands, edges = [x, *_weights_for(x, weights)], histogram_bin_edges(x, bins, range)
+    counts = np.zeros(len(edges) - 1, np.intp if weights is None else operands[1].dtype)
+    if x.size:
+        work, axes = partial(_count_bins, edges), [x.axis] * len(operands)
+        [totals] = summarise_blocks(work, add_summaries, operands, axes)
+        counts = totals.astype(counts.dtype if counts.dtype.kind == "f" else totals.dtype)
+    return (counts / np.diff(edges).astype(float) / counts.sum() if density else counts), edges

@@ -1,0 +1,188 @@
+"""Ufuncs, and the other functions that broadcast their operands and work on each element."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpudds.containers.darray import DArray, Names
+from gpudds.containers.numpy_protocol import OVERRIDES, implements, unsupported
+from gpudds.containers.surface.templates import Result, Shape, map_blocks, numeric, operand, shape_of
+from gpudds_kernels.arrays import Array, namespace, to_host
+
+FOLDED_WIDTH = 2048
+"""NumPy pays for each row that it broadcasts over, so short rows are laid end to end up to this length."""
+
+
+def _common_names(arrays: Sequence[DArray], shape: Shape) -> Names:
+    names = {x.names for x in arrays if x.names is not None and x.shape[1:] == shape[1:]}
+    return names.pop() if len(names) == 1 else None
+
+
+def elementwise(function: Callable[..., Any], *values: Any, writes: bool = False) -> DArray:
+    """Broadcast `values` and apply `function`. NumPy itself, given no elements, checks and types the call."""
+    operands = [operand(value) for value in values]
+    shapes = [shape_of(x) for x in operands]
+    shape = np.broadcast_shapes(*shapes)
+    samples = [np.empty(0, x.dtype) if own else x for x, own in zip(operands, shapes, strict=True)]
+    dtype = numeric(function(*samples).dtype)
+    arrays = [x for x in operands if isinstance(x, DArray)]
+    if not arrays:
+        raise unsupported("that argument")
+    spanning = [x for x in arrays if x.shape[x.axis] == shape[x.axis - x.ndim]]
+    leader = max(spanning, key=lambda x: x.size, default=None)
+    back = -len(shape) if leader is None else leader.axis - leader.ndim
+    axes = [len(own) + back if len(own) >= -back and own[back] == shape[back] else None for own in shapes]
+    result = Result(shape, dtype, len(shape) + back, _common_names(arrays, shape))
+    return map_blocks(function, operands, axes, result, writes=writes)
+
+
+def _foldable(out: Array, inputs: Sequence[Any]) -> bool:
+    if out.ndim != 2 or out.size < 32 * FOLDED_WIDTH or not 1 < out.shape[1] < FOLDED_WIDTH // 8:
+        return False
+    shapes, rows = {shape_of(x) for x in inputs} - {(), out.shape}, {out.shape[1:], (1, out.shape[1])}
+    whole = [x for x in (out, *inputs) if shape_of(x) == out.shape]
+    return bool(shapes) and shapes <= rows and all(x.flags.c_contiguous for x in whole)
+
+
+def _write(ufunc: np.ufunc, options: dict[str, Any], *inputs: Any, out: Array = None) -> Array:
+    if out is None:
+        return ufunc(*inputs, **options)
+    if _foldable(out, inputs):
+        xp, shape, fold = namespace(out), out.shape, FOLDED_WIDTH // out.shape[1]
+        head = len(out) - len(out) % fold
+        *folded, target = (
+            x[:head].reshape(-1, fold * shape[1])
+            if shape_of(x) == shape
+            else xp.tile(x, fold)
+            if shape_of(x)
+            else x
+            for x in (*inputs, out)
+        )
+        ufunc(*folded, out=target, **options)
+        *inputs, out = (x[head:] if shape_of(x) == shape else x for x in (*inputs, out))
+    return ufunc(*inputs, out=out, **options)
+
+
+def _output(ufunc: np.ufunc, options: dict[str, Any], number: int, *inputs: Any) -> Array:
+    return ufunc(*inputs, **options)[number]
+
+
+@implements(np.ufunc)
+def apply_ufunc(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
+    if unknown := options.keys() - {"dtype", "casting"}:
+        raise TypeError(f"{ufunc.__name__} takes no `{min(unknown)}` with a DArray")
+    if ufunc.nout == 1:
+        return elementwise(partial(_write, ufunc, options), *inputs, writes=True)
+    return tuple(elementwise(partial(_output, ufunc, options, k), *inputs) for k in range(ufunc.nout))
+
+
+def _cast(dtype: np.dtype, block: Array) -> Array:
+    return block.astype(dtype, copy=False)
+
+
+@implements(np.astype)
+def astype(x: DArray, dtype: Any, *, casting: Any = "unsafe", copy: bool = True) -> DArray:
+    dtype = np.empty(0, x.dtype).astype(numeric(dtype), casting=casting).dtype.newbyteorder("=")
+    return x if dtype == x.dtype and not copy else elementwise(partial(_cast, dtype), x)
+
+
+@implements(np.copy)
+def copy(a: DArray) -> DArray:
+    return astype(a, a.dtype)
+
+
+@implements(np.where)
+def where(condition: Any, *choices: Any) -> Any:
+    if not choices:
+        return np.nonzero(condition)
+    return elementwise(_where, condition, *choices)
+
+
+def _where(condition: Any, *choices: Any) -> Array:
+    xp = namespace(next(value for value in (condition, *choices) if shape_of(value)))
+    return xp.where(xp.asarray(condition), *choices)
+
+
+def _clip(has_low: bool, has_high: bool, *values: Any) -> Array:
+    xp = namespace(next(value for value in values if shape_of(value)))
+    return xp.clip(xp.asarray(values[0]), values[1] if has_low else None, values[-1] if has_high else None)
+
+
+def _limit(bound: Any, a: Any) -> Any:
+    """NumPy lets a Python integer lie beyond an integer type's range here. CuPy may not."""
+    if type(bound) is not int or not shape_of(a) or a.dtype.kind not in "iu":
+        return bound
+    return sorted([np.iinfo(a.dtype).min, bound, np.iinfo(a.dtype).max])[1]
+
+
+@implements(np.clip)
+def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> DArray:
+    a, low, high = operand(a), min if a_min is None else a_min, max if a_max is None else a_max
+    if type(low) is int and _limit(low, a) > low:
+        low = _limit(low, a)
+    if type(high) is int and _limit(high, a) < high:
+        high = _limit(high, a)
+    bounds = [bound for bound in (low, high) if bound is not None]
+    return elementwise(partial(_clip, low is not None, high is not None), a, *bounds) if bounds else copy(a)
+
+
+def _with_options(name: str, arguments: Any, options: Any, *blocks: Any) -> Array:
+    xp = namespace(next(block for block in blocks if shape_of(block)))
+    return getattr(xp, name)(*blocks, *arguments, **options)
+
+
+def _override(name: str, arity: int, *arguments: Any, **options: Any) -> DArray:
+    if not options.pop("copy", True) or len(arguments) < arity:
+        raise TypeError(f"{name} takes a DArray by position, and cannot change it in place")
+    if any(shape_of(value) for value in (*arguments[arity:], *options.values())):
+        raise TypeError(f"the options of {name} must be scalars with a DArray")
+    return elementwise(partial(_with_options, name, arguments[arity:], options), *arguments[:arity])
+
+
+for _name in ["round", "around", "real", "imag", "angle", "nan_to_num", "isposinf", "isneginf", "sinc"]:
+    OVERRIDES[getattr(np, _name)] = partial(_override, _name, 1)
+OVERRIDES[np.isclose] = partial(_override, "isclose", 2)
+
+
+def _look_up(name: str, table: np.ndarray, options: dict[str, Any], block: Array) -> Array:
+    xp = namespace(block)
+    pair = (xp.asarray(table), block) if name == "searchsorted" else (block, xp.asarray(table))
+    return getattr(xp, name)(*pair, **options)
+
+
+def _against_table(name: str, x: Any, table: Any, **options: Any) -> DArray:
+    if isinstance(table, DArray):
+        raise TypeError(f"{name} sends its table to every worker, so that must be local; collect() it")
+    return elementwise(partial(_look_up, name, to_host(operand(table)), options), x)
+
+
+@implements(np.isin)
+def isin(element: Any, test_elements: Any, *, invert: bool = False) -> DArray:
+    return _against_table("isin", element, test_elements, invert=invert)
+
+
+@implements(np.digitize)
+def digitize(x: Any, bins: Any, right: bool = False) -> DArray:
+    return _against_table("digitize", x, bins, right=right)
+
+
+@implements(np.searchsorted)
+def searchsorted(a: Any, v: Any, side: str = "left") -> DArray:
+    return _against_table("searchsorted", v, a, side=side)
+
+
+@implements(np.allclose)
+def allclose(*arguments: Any, **options: Any) -> bool:
+    return bool(np.all(np.isclose(*arguments, **options)))
+
+
+@implements(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
+    a, b = operand(a1), operand(a2)
+    return shape_of(a) == shape_of(b) and bool(np.all(elementwise(partial(_equal, equal_nan), a, b)))
+
+
+def _equal(equal_nan: bool, a: Array, b: Array) -> Array:
+    return (a == b) | ((a != a) & (b != b)) if equal_nan else a == b

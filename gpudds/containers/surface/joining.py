@@ -1,0 +1,125 @@
+"""Join arrays, distributed or not."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from gpudds.containers.creation import asarray
+from gpudds.containers.darray import DArray, Names
+from gpudds.containers.layout import reshard, shard_sizes
+from gpudds.containers.numpy_protocol import implements
+from gpudds.containers.surface.templates import (
+    Result,
+    distributed,
+    map_blocks,
+    numeric,
+    operand,
+    shape_of,
+    split_along,
+    with_length,
+)
+from gpudds.runtime.sharded import Sharded
+from gpudds_kernels.arrays import Array, namespace
+
+
+def _arrays(values: Sequence[Any]) -> list[Any]:
+    """The operands, with a table's names kept."""
+    return [asarray(value) if hasattr(value, "columns") else operand(value) for value in values]
+
+
+def _side_by_side(axis: int, *pieces: Array) -> Array:
+    return namespace(pieces[0]).concatenate(pieces, axis)
+
+
+def _joined_names(arrays: Sequence[Any], axis: int) -> Names:
+    names = [getattr(x, "names", None) for x in arrays]
+    if axis == 1:
+        return None if None in names else tuple(chain.from_iterable(each or () for each in names))
+    known = list(dict.fromkeys(each for each in names if each is not None))
+    if len(known) > 1 and arrays[0].ndim == 2:
+        raise ValueError(f"the arrays' columns differ: one has {list(known[0])}, another {list(known[1])}")
+    return known[0] if len(known) == 1 else None
+
+
+def _end_to_end(arrays: Sequence[Any], result: Result, shards: int) -> DArray:
+    parts = [
+        (split_along(x, result.axis) if isinstance(x, DArray) else asarray(x, axis=result.axis))
+        .astype(result.dtype, copy=False)
+        .sharded
+        for x in arrays
+    ]
+    backend = parts[0].backend
+    refs, sizes, owners = (
+        tuple(chain.from_iterable(getattr(part, field) for part in parts))
+        for field in ("refs", "sizes", "owners")
+    )
+    # Even shards, or else repeated joins would leave ever more of them, and the workers unevenly loaded.
+    length = result.shape[result.axis]
+    shards = max(shards, len(shard_sizes(None, length, prod(result.shape), backend.workers)))
+    even = shard_sizes(shards, length, 0, backend.workers)
+    sharded = reshard(Sharded(backend, refs, sizes, owners), result.axis, result.axis, even)
+    return DArray(sharded, *result)
+
+
+@implements(np.concatenate)
+def concatenate(arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = None) -> DArray:
+    """`np.concatenate`, for any mix of distributed and local arrays. It is split like the largest DArray."""
+    arrays = _arrays(arrays)
+    if not arrays or not all(map(shape_of, arrays)):
+        raise ValueError("concatenate needs at least one array, and takes no scalars")
+    if axis is None:
+        arrays, axis = [x.ravel() for x in arrays], 0
+    first, axis = arrays[0], normalize_axis_index(axis, arrays[0].ndim)
+    for number, x in enumerate(arrays):
+        if x.ndim != first.ndim or with_length(x.shape, axis, 0) != with_length(first.shape, axis, 0):
+            raise ValueError(
+                f"the arrays must match except along axis {axis}, but array 0 has shape {first.shape} "
+                f"and array {number} has shape {x.shape}"
+            )
+    dtype = numeric(np.concatenate([np.empty(0, x.dtype) for x in arrays], dtype=dtype).dtype)
+    names = _joined_names(arrays, axis)
+    if not any(isinstance(x, DArray) for x in arrays):
+        arrays[0] = distributed(first)
+    leader = max((x for x in arrays if isinstance(x, DArray)), key=lambda x: x.size)
+    shape = with_length(first.shape, axis, sum(x.shape[axis] for x in arrays))
+    result = Result(shape, dtype, leader.axis, names)
+    if axis == leader.axis:
+        return _end_to_end(arrays, result, len(leader.shard_sizes))
+    return map_blocks(partial(_side_by_side, axis), arrays, [leader.axis] * len(arrays), result)
+
+
+def _as_column(x: Any) -> Any:
+    if x.ndim != 1:
+        return x
+    column = x.reshape(len(x), 1)
+    return (
+        DArray(column.sharded, column.shape, x.dtype, column.axis, x.names)
+        if isinstance(x, DArray)
+        else column
+    )
+
+
+@implements(np.column_stack)
+def column_stack(tup: Sequence[Any]) -> DArray:
+    return concatenate([_as_column(x) if shape_of(x) else x for x in _arrays(tup)], 1)
+
+
+@implements(np.vstack)
+def vstack(tup: Sequence[Any], *, dtype: Any = None) -> DArray:
+    return concatenate([x[None] if len(shape_of(x)) == 1 else x for x in _arrays(tup)], 0, dtype=dtype)
+
+
+@implements(np.hstack)
+def hstack(tup: Sequence[Any], *, dtype: Any = None) -> DArray:
+    arrays = [x if shape_of(x) else np.atleast_1d(x) for x in _arrays(tup)]
+    return concatenate(arrays, min(arrays[0].ndim - 1, 1), dtype=dtype)
+
+
+@implements(np.stack)
+def stack(arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> DArray:
+    return concatenate([np.expand_dims(x, axis) for x in _arrays(arrays)], axis, dtype=dtype)

@@ -1,0 +1,84 @@
+"""Running sums and products, and differences."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from gpudds.containers.darray import DArray
+from gpudds.containers.layout import along
+from gpudds.containers.numpy_protocol import OVERRIDES, implements
+from gpudds.containers.surface.blocks import blocks, worker_namespace
+from gpudds.containers.surface.reductions import accumulator, plain, result_dtype, without_nan
+from gpudds.containers.surface.templates import (
+    Result,
+    distributed,
+    map_blocks,
+    shard_summaries,
+    tasks_in_step,
+)
+from gpudds.runtime.arguments import checked_integer
+from gpudds_kernels.arrays import Array
+
+
+def _running(name: str, nan: Any, axis: int, dtype: np.dtype, block: Array) -> Array:
+    block = block if nan is None else without_nan(block, nan)
+    return getattr(block, "cum" + name)(axis=axis, dtype=accumulator(dtype))
+
+
+def _scan_shard(
+    name: str, ufunc: np.ufunc, nan: Any, axis: int, dtype: np.dtype, span: slice, shard: Any, carry: Any
+) -> Array:
+    """`carry` holds the total of the earlier shards."""
+    xp = worker_namespace()
+    out, carry = xp.empty(shard.shape, dtype), xp.asarray(carry)
+    for rows, [block] in blocks([shard], [axis]):
+        values = (block if nan is None else without_nan(block, nan)).astype(accumulator(dtype))
+        first = values[along(axis, slice(1))]
+        ufunc(carry, first, out=first)
+        values = _running(name, None, axis, dtype, values)
+        out[along(axis, rows)], carry = values, values[along(axis, slice(-1, None))]
+    return out
+
+
+def _with_carry(scan: Any, carries: dict[int, np.ndarray], span: slice, shard: Any) -> Array:
+    return scan(span, shard, carries[span.start])
+
+
+def _scan(
+    function: Any, name: str, ufunc: np.ufunc, nan: Any, a: Any, axis: Any = None, dtype: Any = None
+) -> DArray:
+    x = distributed(a)
+    x, axis = (x.ravel(), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
+    dtype = result_dtype(function, x.dtype, None if dtype is None else np.dtype(dtype))
+    if axis != x.axis or not x.size:
+        result = Result(x.shape, dtype, x.axis, x.names)
+        return map_blocks(partial(_running, name, nan, axis, dtype), [x], [x.axis], result)
+    identity = np.full((), ufunc.identity, accumulator(dtype))
+    totals = [identity] * len(x.shard_sizes)
+    if len(totals) > 1:
+        total = plain(name, ufunc, nan, dtype=identity.dtype)
+        found = shard_summaries(partial(total.summarise, (axis,)), total.merge, [x], [axis])
+        totals = [identity if each is None else np.expand_dims(each[0], axis) for each in found]
+    carries = dict(zip(x.sharded.starts, accumulate(totals[:-1], ufunc, initial=identity), strict=True))
+    work = partial(_with_carry, partial(_scan_shard, name, ufunc, nan, axis, dtype), carries)
+    refs = x.sharded.backend.keep(tasks_in_step(work, [x], [axis], x.sharded))
+    return DArray(replace(x.sharded, refs=refs), x.shape, dtype, axis, x.names)
+
+
+for _name, _ufunc in [("sum", np.add), ("prod", np.multiply)]:
+    for _prefix, _nan in [("cum", None), ("nancum", _ufunc.identity)]:
+        _function = getattr(np, _prefix + _name)
+        OVERRIDES[_function] = partial(_scan, _function, _name, _ufunc, _nan)
+    OVERRIDES[_ufunc, "accumulate"] = OVERRIDES[getattr(np, "cum" + _name)]
+
+
+@implements(np.diff)
+def diff(a: DArray, n: int = 1, axis: int = -1) -> DArray:
+    axis, subtract = normalize_axis_index(axis, a.ndim), np.not_equal if a.dtype == bool else np.subtract
+    for _ in range(checked_integer("n", n, 0)):
+        a = subtract(a[along(axis, slice(1, None))], a[along(axis, slice(-1))])
+    return a

@@ -1,0 +1,205 @@
+"""The two templates behind the surface: `map_blocks` makes an array, and `summarise_blocks` a summary.
+
+Both take operands of any layout, with the axis along which each is cut, and bring them into step.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpudds.bsp.mapping import merge_tiles
+from gpudds.containers.conversion import local_data
+from gpudds.containers.creation import asarray
+from gpudds.containers.darray import DArray, Names
+from gpudds.containers.dask_arrays import is_dask_array
+from gpudds.containers.layout import along, shard_sizes, spans
+from gpudds.containers.surface.blocks import Axes, blocks, worker_namespace
+from gpudds.runtime.backend import Task
+from gpudds.runtime.sharded import Distributed, Sharded, contiguous_owners
+from gpudds.runtime.tiles import as_array
+from gpudds_kernels.arrays import Array, is_array, to_host
+
+Shape = tuple[int, ...]
+Summary = tuple[Any, ...]
+
+
+def operand(value: Any) -> Any:
+    """A DArray, a local array or a scalar. Python's scalars stay as they are, which promotion depends on."""
+    if isinstance(value, DArray):
+        value.sharded.check_current()
+        return value
+    if isinstance(value, int | float | complex | np.number | np.bool_):
+        return value
+    if is_array(value) and value.ndim == 0 and value.dtype.kind in "biufc":
+        return to_host(value)[()]
+    if isinstance(value, Distributed):
+        raise TypeError(f"a {type(value).__name__} is not an array; convert it with gd.asarray first")
+    return asarray(value) if is_dask_array(value) else as_array(local_data(value)[0])
+
+
+def distributed(value: Any) -> DArray:
+    return operand(value) if isinstance(value, DArray) else asarray(value)
+
+
+def shape_of(value: Any) -> Shape:
+    return getattr(value, "shape", ())
+
+
+def with_length(shape: Shape, axis: int, length: int) -> Shape:
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+def numeric(dtype: Any) -> np.dtype:
+    if (dtype := np.dtype(dtype)).kind not in "biufc":
+        raise TypeError(f"a DArray holds numbers, not {dtype}")
+    return dtype
+
+
+def split_along(x: DArray, axis: int) -> DArray:
+    return x if x.axis == axis else x.repartition(len(x.shard_sizes), axis)
+
+
+def _common_layout(operands: Sequence[Any], axes: Axes, length: int) -> Sharded:
+    """That of the largest operand which is already split the right way, so that the least data moves."""
+    arrays = [(x, axis) for x, axis in zip(operands, axes, strict=True) if isinstance(x, DArray)]
+    leader, axis = max(arrays, key=lambda pair: (pair[0].axis == pair[1], pair[0].size))
+    if leader.axis == axis:
+        return leader.sharded
+    backend = leader.sharded.backend
+    sizes = shard_sizes(len(leader.shard_sizes), length, 0, backend.workers)
+    return Sharded(backend, (), sizes, contiguous_owners(len(sizes), backend.workers))
+
+
+def _call(function: Callable[..., Any], local: list[Any], errors: dict[str, Any], *shards: Any) -> Any:
+    remaining = iter(shards)
+    with np.errstate(**errors):
+        return function(*[next(remaining) if part is None else part for part in local])
+
+
+def tasks_in_step(
+    function: Callable[..., Any], operands: Sequence[Any], axes: Axes, layout: Sharded
+) -> list[Task]:
+    """For each shard of `layout`, a call of `function(its span, *the operands' parts)`.
+
+    An operand that is not cut goes whole to each call, straight from worker to worker. The calls run under the
+    caller's `np.errstate`.
+    """
+    count, errors, refs = len(layout.sizes), np.geterr(), []
+    for x, axis in zip(operands, axes, strict=True):
+        if not isinstance(x, DArray):
+            continue
+        if axis is None:
+            refs.append([x.repartition(1).sharded.refs[0]] * count)
+        else:
+            in_step = x.axis == axis and x.shard_sizes == layout.sizes
+            refs.append((x if in_step else x.repartition(layout.sizes, axis)).sharded.refs)
+    tasks = []
+    for number, span in enumerate(spans(layout.sizes)):
+        local = [
+            None if isinstance(x, DArray) else x if axis is None else x[along(axis, span)]
+            for x, axis in zip(operands, axes, strict=True)
+        ]
+        call = partial(_call, function, [span, *local], errors)
+        tasks.append(Task(layout.owners[number], call, [column[number] for column in refs]))
+    return tasks
+
+
+class Result(NamedTuple):
+    """The array that `map_blocks` is to make, split along `axis`."""
+
+    shape: Shape
+    dtype: np.dtype
+    axis: int
+    names: Names = None
+
+
+def _by_columns(part: Any) -> bool:
+    return is_array(part) and part.flags.f_contiguous and not part.flags.c_contiguous
+
+
+def _map_shard(
+    function: Callable[..., Any], axes: Axes, result: Result, writes: bool, span: slice, *parts: Any
+) -> Array:
+    shape = with_length(result.shape, result.axis, span.stop - span.start)
+    alike = [_by_columns(part) for part in parts if shape_of(part) == shape]
+    out = worker_namespace().empty(
+        shape, result.dtype.newbyteorder("="), "F" if alike and all(alike) else "C"
+    )
+    if out.size:
+        for rows, pieces in blocks(parts, axes, width=out.size // shape[result.axis], in_place=writes):
+            if writes:
+                function(*pieces, out=out[along(result.axis, rows)])
+            else:
+                out[along(result.axis, rows)] = function(*pieces)
+    return out
+
+
+def map_blocks(
+    function: Callable[..., Any], operands: Sequence[Any], axes: Axes, result: Result, *, writes: bool = False
+) -> DArray:
+    """Each block of the result is `function(*blocks)`. One that `writes` takes `out`, and needs no scratch."""
+    layout = _common_layout(operands, axes, result.shape[result.axis])
+    work = partial(_map_shard, function, axes, result._replace(names=None), writes)
+    refs = layout.backend.keep(tasks_in_step(work, operands, axes, layout))
+    sharded = replace(layout, refs=refs)
+    return DArray(sharded, result.shape, result.dtype.newbyteorder("="), result.axis, result.names)
+
+
+def _merge_present(merge: Callable[..., Summary], a: Summary | None, b: Summary | None) -> Summary | None:
+    return a or b if a is None or b is None else tuple(merge(a, b))
+
+
+def _summarise_shard(
+    function: Callable[..., Summary],
+    merge: Any,
+    axes: Axes,
+    reading: dict[str, Any],
+    span: slice,
+    *parts: Any,
+) -> Summary | None:
+    summaries = (
+        tuple(map(to_host, function(span.start + rows.start, *pieces)))
+        for rows, pieces in blocks(parts, axes, **reading)
+    )
+    return merge_tiles(summaries, merge)
+
+
+def shard_summaries(
+    function: Callable[..., Summary], merge: Any, operands: Sequence[Any], axes: Axes, **reading: Any
+) -> list[Any]:
+    """`summarise_blocks` for each shard apart. An empty shard gives None."""
+    length = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
+    layout = _common_layout(operands, axes, length)
+    work = partial(_summarise_shard, function, partial(_merge_present, merge), axes, reading)
+    return layout.backend.run(tasks_in_step(work, operands, axes, layout))
+
+
+def summarise_blocks(
+    function: Callable[..., Summary], merge: Any, operands: Sequence[Any], axes: Axes, **reading: Any
+) -> Summary:
+    """Merge `function(first row, *blocks)`, a tuple of arrays, over a fixed tree. There must be a row.
+
+    `merge` works on the host. `reading` holds the options of `blocks`.
+    """
+    summaries = shard_summaries(function, merge, operands, axes, **reading)
+    summary = summaries[0] if len(summaries) == 1 else merge_tiles(summaries, partial(_merge_present, merge))
+    assert summary is not None
+    return summary
+
+
+def merge_with(ufunc: np.ufunc, a: Summary, b: Summary) -> Summary:
+    return tuple(map(ufunc, a, b))
+
+
+add_summaries = partial(merge_with, np.add)
+
+
+def from_nothing(x: DArray, function: Callable[[np.ndarray], Any], axis: int | None) -> Any:
+    """NumPy's own answer, or error, for an array with no elements. With `axis`, it is split as `x` is."""
+    assert not prod(x.shape)
+    values = function(np.empty(x.shape, x.dtype))
+    return values if axis is None else asarray(values, x.shard_sizes, axis)
