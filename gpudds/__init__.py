@@ -16,8 +16,10 @@ from gpudds.linalg.covariance import corr, cov
 from gpudds.linalg.prcomp import prcomp
 from gpudds.resample import statistics as stats
 from gpudds.resample.boot import boot
+from gpudds.resample.censored import censboot
 from gpudds.resample.errors import BootWarning, StatisticError
 from gpudds.resample.intervals import boot_ci
+from gpudds.resample.series import tsboot
 from gpudds.runtime.backend import Backend
 from gpudds.runtime.errors import BackendError, DeviceError, GpuddsError, MissingExtraError, WorkerLostError
 from gpudds.runtime.mpi import spmd
@@ -66,6 +68,7 @@ __all__ = [
     "boot",
     "boot_ci",
     "bsp",
+    "censboot",
     "collect",
     "concatenate",
     "corr",
@@ -81,6 +84,7 @@ __all__ = [
     "shutdown",
     "spmd",
     "stats",
+    "tsboot",
     "use_backend",
     "zeros",
 ]

@@ -11,14 +11,15 @@ from gpudds.containers.conversion import local_data
 from gpudds.containers.labels import Labels
 from gpudds.containers.seeds import Seed, key_of, resolve_seed
 from gpudds.resample import schemes
-from gpudds.resample.calls import call_each, first_call
+from gpudds.resample.calls import call_each, first_call, replicate_place
 from gpudds.resample.deletion import jackknife_influence
 from gpudds.resample.design import Design, make_design
-from gpudds.resample.functions import STYPES, Function, Parametric, whole_sample
+from gpudds.resample.functions import STYPES, Function, whole_sample
 from gpudds.resample.intervals import acceleration_of, by_output, given_acceleration
-from gpudds.resample.result import Boot
+from gpudds.resample.result import MOST_REPLICATES, Boot, names_to_report
 from gpudds.resample.sample import Sample
 from gpudds.resample.schemes import Scheme
+from gpudds.resample.simulation import Generator, Simulation
 from gpudds.resample.sources import BuiltInSource, FunctionSource, Source, estimate
 from gpudds.resample.statistics.base import Statistic
 from gpudds.resample.statistics.named import as_statistic
@@ -30,8 +31,6 @@ from gpudds.runtime.selection import current_backend
 from gpudds_kernels.arrays import to_host
 
 SIMS = ("ordinary", "balanced", "permutation", "antithetic", "parametric", "bayesian", "poisson")
-
-MOST_REPLICATES = (1 << 32) - 1
 
 
 @dataclass(frozen=True)
@@ -63,8 +62,6 @@ class _Request:
         sim = f'sim="{self.sim}"'
         if self.sim == "parametric":
             self.refuse({"strata", "cluster", "importance", "m", "stype"}, sim)
-            if not callable(self.ran_gen):
-                raise ValueError(f"{sim} needs ran_gen, a function of (data, mle, rng)")
             return
         self.refuse({"ran_gen", "mle"} | ({"importance", "m"} if self.sim != "ordinary" else set()), sim)
         if self.sim == "permutation":
@@ -82,7 +79,7 @@ class _Request:
 
     @property
     def place(self) -> str:
-        return f"replicate {{}} of seed {self.seed}"
+        return replicate_place(self.seed)
 
 
 def _design(table: Table, request: _Request, groups: Labels | None = None) -> Design:
@@ -175,14 +172,13 @@ def _built_in(data: Any, statistic: Statistic, request: _Request) -> Boot:
     sample = replace(sample, scheme=scheme, count=request.count, sorted_draws=plain and one_column)
     found = estimate(statistic, sample)
     given = _acceleration_from_l(request, design.units, found.values.shape[1])
-    unnamed = not table.names and all(isinstance(name, int) for name in found.names)
     return Boot(
         found.values[0].copy(),
         found.values[1:].copy(),
         seed=request.seed,
         title=request.title,
         source=BuiltInSource(statistic, sample, found.values),
-        names=None if unnamed else tuple(found.names),
+        names=names_to_report(found.names, table.names),
         acceleration=acceleration_of(found.squares, found.cubes) if given is None else given,
         weights=_likelihood_ratios(scheme, request.count),
     )
@@ -217,24 +213,21 @@ def _own_function(data: Any, statistic: Callable[..., Any], request: _Request) -
     )
 
 
+def _simulated(generator: Generator, mle: Any, data: Any, replicate: int) -> Any:
+    return generator(replicate, data, mle)
+
+
 def _parametric(data: Any, statistic: Callable[..., Any], request: _Request, seed_given: bool) -> Boot:
-    model = Parametric(statistic, whole_sample(data), request.options, request.ran_gen, request.mle)
-    seeded = model.takes_generator
-    if seed_given and not seeded:
-        raise ValueError("seed cannot reach a ran_gen of two arguments; give it a third, a NumPy Generator")
-    t0, names = first_call(model.of_sample)
-    # Copies of a function with its own generator would all make the same draws.
-    t = call_each(
-        partial(model.of_replicates, key_of(request.seed)),
-        request.count,
-        len(t0),
-        request.place,
-        share=seeded,
+    generator = Generator.of(request.ran_gen, "data, mle", key_of(request.seed), seed_given)
+    model = Simulation(
+        statistic, request.options, whole_sample(data), partial(_simulated, generator, request.mle)
     )
+    seed = request.seed if generator.seeded else None
+    t0, t, names = model.run(request.count, seed)
     return Boot(
         t0,
         t,
-        seed=request.seed if seeded else None,
+        seed=seed,
         title=request.title,
         source=Source("a parametric bootstrap simulates its data"),
         names=names,

@@ -47,6 +47,11 @@ def output_names(output: Any) -> Names:
     return getattr(output, "_fields", None)
 
 
+def replicate_place(seed: int | None) -> str:
+    """The `place` of `call_each` for bootstrap replicates."""
+    return "replicate {}" + f" of seed {seed}" * (seed is not None)
+
+
 def first_call(call: Callable[[], Any]) -> tuple[np.ndarray, Names]:
     """The statistic of the sample itself. Its own errors reach the caller unchanged."""
     output = call()

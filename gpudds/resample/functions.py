@@ -152,28 +152,3 @@ class Function:
 def replicate_generator(key: tuple[int, int], replicate: int) -> np.random.Generator:
     """NumPy's generator on a stream of one replicate's own."""
     return np.random.Generator(np.random.Philox(key=key[0] << 96 | key[1] << 64 | replicate))
-
-
-@dataclass(frozen=True)
-class Parametric:
-    """The statistic of data sets that `ran_gen` simulates."""
-
-    statistic: Callable[..., Any]
-    data: Any
-    options: Mapping[str, Any]
-    ran_gen: Callable[..., Any]
-    mle: Any
-
-    @property
-    def takes_generator(self) -> bool:
-        parameters = parameters_of(self.ran_gen).values()
-        return len(parameters) > 2 or any(each.kind is each.VAR_POSITIONAL for each in parameters)
-
-    def of_sample(self) -> Any:
-        return self.statistic(own_view(self.data), **self.options)
-
-    def of_replicates(self, key: tuple[int, int], numbers: np.ndarray) -> Iterator[Any]:
-        seeded = self.takes_generator
-        for number in numbers.tolist():
-            random = [replicate_generator(key, number)] if seeded else []
-            yield self.statistic(self.ran_gen(own_view(self.data), self.mle, *random), **self.options)

@@ -18,10 +18,18 @@ from gpudds.resample.intervals import (
     given_variances,
     output_labels,
 )
+from gpudds.resample.plots import plot_replicates
 from gpudds.resample.sources import Source
 from gpudds.runtime.arguments import checked_integer
 
+MOST_REPLICATES = (1 << 32) - 1
+
 Outputs = Hashable | Sequence[Hashable] | None
+
+
+def names_to_report(outputs: Sequence[Hashable], columns: Names) -> Names:
+    """A built-in statistic's output names, unless they only number the data's columns."""
+    return None if not columns and all(isinstance(name, int) for name in outputs) else tuple(outputs)
 
 
 class Summary(str):
@@ -147,10 +155,15 @@ class Boot:
             self._acceleration = (
                 self.source.acceleration() if self._acceleration is None else self._acceleration
             )
-            acceleration = self._acceleration[chosen]
+            acceleration = np.broadcast_to(self._acceleration, self.t0.shape)[chosen]
         names = tuple(output_labels(self.names, len(self.t0))[k] for k in chosen)
         variances = given_variances(var_t0, var_t, t.shape)
         return Replicates(t0, t, acceleration, *variances, self.weights, names).interval(type, conf)
+
+    def plot(self, index: Outputs = 0) -> Any:
+        """A Matplotlib figure with a histogram and a Q-Q plot for each output in `index`. None means all."""
+        chosen, labels = self.positions(index), output_labels(self.names, len(self.t0))
+        return plot_replicates(self.t0[chosen], self.t[:, chosen], [labels[k] for k in chosen], self.weights)
 
     _COLUMNS = ("original", "bias", "std. error")
 

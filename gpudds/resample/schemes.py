@@ -188,7 +188,7 @@ class Importance(Scheme):
         )
 
 
-class _ByIndices(Scheme):
+class ByIndices(Scheme):
     """A scheme that is defined by its indices. Every worker makes all of a replicate's."""
 
     draws_whole_strata = True
@@ -212,7 +212,7 @@ class _ByIndices(Scheme):
 
 
 @dataclass(frozen=True)
-class Balanced(_ByIndices):
+class Balanced(ByIndices):
     count: int
 
     name = "balanced"
@@ -221,7 +221,7 @@ class Balanced(_ByIndices):
         return resampling.balanced_indices(offsets, key, replicates, self.count)
 
 
-class Permutation(_ByIndices):
+class Permutation(ByIndices):
     name = "permutation"
 
     def _draw(self, offsets: np.ndarray, key: Key, first: int, replicates: np.ndarray) -> np.ndarray:
@@ -231,7 +231,7 @@ class Permutation(_ByIndices):
 
 
 @dataclass(frozen=True)
-class Antithetic(_ByIndices):
+class Antithetic(ByIndices):
     """Hall's (1989) pairs: replicate 2j + 1 swaps each draw of replicate 2j for its opposite in influence."""
 
     opposites: np.ndarray

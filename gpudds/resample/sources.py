@@ -34,9 +34,8 @@ class Source:
         raise ValueError(f"there are no influence values, because {self.reason}")
 
     def acceleration(self) -> np.ndarray:
-        raise ValueError(
-            f'"bca" needs influence values, and there are none because {self.reason}; use "perc"'
-        )
+        """NaN where BCa is undefined."""
+        return np.array(np.nan)
 
     def variances(self) -> np.ndarray:
         """(1 + replicates, outputs)."""
@@ -61,6 +60,9 @@ class Draws(Source):
     def counts(self, r: int) -> np.ndarray:
         weights = self.units.by_row(execute(CPU, self.scheme.all_weights, (np.array([r]),))[0])
         return weights if self.scheme.name == "bayesian" else weights.astype(np.int64)
+
+    def acceleration(self) -> np.ndarray:
+        raise ValueError(f'"bca" needs the jackknife, but {self.reason}; call ci before pickling')
 
     def in_user_order(self, influence: np.ndarray) -> np.ndarray:
         return self.units.in_user_order(influence) * len(influence)

@@ -40,3 +40,15 @@ def skewed(n, seed=0):
     rng = np.random.default_rng(seed)
     a, b, c = rng.exponential(size=(3, n))
     return np.column_stack([10 + a + b + c, np.round(4 * b), 1 + c])
+
+
+def assert_agrees_with_r(result, expected, replicates_in_r):
+    """The bias and standard error are within four Monte Carlo errors of R's."""
+    t0, bias, se = (np.atleast_1d(expected[name]).astype(float) for name in ("t0", "bias", "se"))
+    t, error = result.t, 4 * np.sqrt(1 / result.R + 1 / replicates_in_r)
+    kurtosis = ((t - t.mean(axis=0)) ** 4).mean(axis=0) / t.var(axis=0).clip(1e-30) ** 2
+    np.testing.assert_allclose(result.t0, t0, rtol=1e-12)
+    np.testing.assert_array_less(np.abs(t.mean(axis=0) - t0 - bias), error * se + 1e-11)
+    np.testing.assert_array_less(
+        np.abs(t.std(axis=0) - se), error * se * np.sqrt(kurtosis.clip(1) - 1) / 2 + 1e-11
+    )

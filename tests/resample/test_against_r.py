@@ -6,6 +6,7 @@ import pytest
 
 import gpudds as gd
 from tests.oracles import from_r
+from tests.resample.plain import assert_agrees_with_r
 from tests.support import assert_same
 
 ORACLE = from_r("boot")
@@ -68,13 +69,8 @@ SCHEMES = [
 
 @pytest.mark.parametrize(("name", "data", "statistic", "options"), SCHEMES, ids=[case[0] for case in SCHEMES])
 def test_each_scheme_agrees_within_monte_carlo_error(name, data, statistic, options):
-    expected = ORACLE["schemes"][name]
     result = gd.boot(data, statistic, REPLICATES, seed=1, **options)
-    t, error = result.t[:, 0], np.sqrt(1 / REPLICATES + 1 / ORACLE["R"])
-    kurtosis = ((t - t.mean()) ** 4).mean() / t.var() ** 2
-    assert_same(result.t0[0], float(expected["t0"]), rtol=1e-12)
-    assert_same(t.mean() - result.t0[0], expected["bias"], atol=4 * error * expected["se"])
-    assert_same(t.std(ddof=1), expected["se"], rtol=4 * error * np.sqrt(kurtosis - 1) / 2)
+    assert_agrees_with_r(result, ORACLE["schemes"][name], ORACLE["R"])
 
 
 def test_jackknife_influence():

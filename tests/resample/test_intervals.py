@@ -129,3 +129,14 @@ def test_the_summary():
 def test_bad_requests(options, message):
     with pytest.raises(ValueError, match=message):
         gd.boot_ci(1.0, [0.5, 1, 2], **options)
+
+
+def test_the_plot_shows_every_replicate_and_the_original():
+    pytest.importorskip("matplotlib").use("agg")
+    result = gd.boot(X[:, 0], lambda d, i: {"cost in $ and $": d[i].mean(), "constant": 1.0}, 500, seed=0)
+    figure = result.plot(None)
+    figure.canvas.draw()
+    histogram, quantiles, *_ = figure.axes
+    assert sum(bar.get_height() * bar.get_width() for bar in histogram.patches) == pytest.approx(1)
+    assert histogram.lines[0].get_xdata()[0] == result.t0[0]
+    assert_same(quantiles.lines[0].get_ydata(), np.sort(result.t[:, 0]))
