@@ -2,17 +2,15 @@
 
 import sys
 from collections.abc import Hashable, Sequence
-from importlib import import_module
 from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from gpudds.containers.darray import Names
+from gpudds.containers.dlpack import from_tensor, like_tensor
 from gpudds.containers.frames import FrameRows, as_table, check_columns_exist, is_frame, like_frame
 from gpudds_kernels.arrays import Array, device_of, is_array, is_cuda, to_device
-
-_DLPACK_CUDA = 2
 
 
 def describe_place(index: Sequence[int], names: Names = None) -> str:
@@ -60,10 +58,11 @@ def _as_local_array(data: Any) -> Array:
     if isinstance(data, np.ndarray):
         return _unmasked(data)
     if hasattr(data, "__dlpack_device__"):
-        on_gpu = data.__dlpack_device__()[0] == _DLPACK_CUDA
-        return (import_module("cupy") if on_gpu else np).from_dlpack(data)
+        return from_tensor(data)
     if hasattr(data, "tocsr"):
-        raise TypeError("this function does not take sparse data; data.toarray() makes it dense, if that fits")
+        raise TypeError(
+            "this function does not take sparse data; data.toarray() makes it dense, if that fits"
+        )
     return _from_sequence(data)
 
 
@@ -91,16 +90,12 @@ def local_data(data: Any, columns: Sequence[Hashable] | None = None) -> tuple[An
     return array, None
 
 
-def like_input(original: Any, values: np.ndarray, names: Sequence[str]) -> Any:
+def like_input(original: Any, values: Array, names: Sequence[str]) -> Any:
     """A per-row result, as the kind of thing that the user passed."""
     if is_array(original):
         return to_device(values, device_of(original))
+    if hasattr(type(original), "tocsr"):
+        return to_device(values, device_of(getattr(original, "data", None)))
     if is_frame(original):
         return like_frame(original, values, names)
-    if not hasattr(original, "__dlpack_device__"):
-        return values
-    result = to_device(values, device_of(_as_local_array(original)))
-    if hasattr(original, "__array_namespace__"):
-        return original.__array_namespace__().from_dlpack(result)
-    library = sys.modules[type(original).__module__.partition(".")[0]]
-    return library.from_dlpack(result) if hasattr(library, "from_dlpack") else result
+    return like_tensor(original, values) if hasattr(original, "__dlpack_device__") else values

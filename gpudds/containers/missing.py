@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,13 @@ from gpudds.bsp.mapping import shard_tasks
 from gpudds.containers.conversion import describe_place
 from gpudds.containers.darray import Names
 from gpudds.containers.observations import Observations
+from gpudds.containers.sparse.views import suspect_tiles
 from gpudds.runtime.arguments import checked_choice
 from gpudds.runtime.backend import Task
+from gpudds.runtime.sparse_tiles import as_csr, is_sparse
 from gpudds.runtime.tiles import as_array, tiles
 from gpudds_kernels.arrays import Array, namespace, to_host
+from gpudds_kernels.sparse_operations import take_rows
 
 NAN_POLICIES = ("raise", "omit")
 
@@ -26,7 +28,7 @@ def omits(nan_policy: Any) -> bool:
 def _incomplete(names: Names, shard: Any, first_row: int) -> np.ndarray:
     """The shard's rows that have a NaN. An infinity in any other row is an error."""
     found = [np.empty(0, np.int64)]
-    for row, tile in tiles(shard, scratch_columns=prod(shard.shape[1:])):
+    for row, tile in suspect_tiles(shard):
         if tile.dtype.kind != "f" or (finite := namespace(tile).isfinite(tile)).all():
             continue
         suspects = to_host(namespace(tile).flatnonzero(~finite.all(axis=1)))
@@ -51,10 +53,15 @@ class _Without:
     def __init__(self, dropped: np.ndarray, shard: Any) -> None:
         self._shard, self._kept_before = shard, dropped - np.arange(len(dropped))
         self.shape = (shard.shape[0] - len(dropped), *shard.shape[1:])
+        if is_sparse(shard):
+            self.dtype, self.nnz = shard.dtype, shard.nnz
 
     def __getitem__(self, rows: slice) -> Array:
         wanted = np.arange(*rows.indices(self.shape[0]))
         wanted += self._kept_before.searchsorted(wanted, "right")
+        if is_sparse(self._shard):
+            first, stop = (int(wanted[0]), int(wanted[-1]) + 1) if len(wanted) else (0, 0)
+            return take_rows(as_csr(self._shard, slice(first, stop)), wanted - first)
         if not len(wanted):
             return as_array(self._shard[:0])
         span = self._shard[wanted[0] : wanted[-1] + 1]

@@ -14,12 +14,26 @@ from gpudds.containers.conversion import describe_place, like_input, local_data
 from gpudds.containers.creation import asarray
 from gpudds.containers.darray import DArray, Names
 from gpudds.containers.dask_arrays import is_dask_array
+from gpudds.containers.dlpack import home_device
 from gpudds.containers.frames import check_columns_exist
+from gpudds.containers.sparse.array import SparseArray
+from gpudds.containers.sparse.shards import is_sparse_matrix
+from gpudds.containers.sparse.views import SparseColumns, suspect_tiles
 from gpudds.runtime.selection import current_backend, inline_backend
 from gpudds.runtime.sharded import Sharded
+from gpudds.runtime.sparse_tiles import is_sparse
 from gpudds.runtime.tiles import as_array, tiles
 from gpudds.runtime.worker import current_device
-from gpudds_kernels.arrays import CPU, Array, activated, device_namespace, device_of, namespace, to_host
+from gpudds_kernels.arrays import (
+    CPU,
+    Array,
+    activated,
+    device_namespace,
+    device_of,
+    namespace,
+    to_device,
+    to_host,
+)
 
 FillRows = Callable[[Array, Array], None]
 """Writes the result rows of a tile into its second argument, an array on the same device."""
@@ -38,8 +52,12 @@ class _Columns:
             return (tile if tile.ndim == 2 else tile[:, None])[:, self._positions]
 
 
+def _columns(positions: Sequence[int], shard: Any, start: int) -> Any:
+    return SparseColumns(positions, shard) if is_sparse(shard) else _Columns(positions, shard, start)
+
+
 def _first_non_finite(shard: Any, first_row: int) -> tuple[int, int, float] | None:
-    for row, tile in tiles(shard, first_row, scratch_columns=prod(shard.shape[1:])):
+    for row, tile in suspect_tiles(shard, first_row):
         finite = namespace(tile).isfinite(tile)
         if not finite.all():
             i, j = divmod(int(finite.argmin()), tile.shape[1])
@@ -62,7 +80,8 @@ def _fill(fill: FillRows, out: Array, shard: Any, first_row: int) -> None:
         result = rows if beside else namespace(tile).empty(rows.shape, out.dtype)
         fill(tile, result)
         if not beside:
-            rows[:] = to_host(result)
+            with activated(device_of(out)):
+                rows[:] = to_device(result, device_of(out))
 
 
 def _filled_shard(fill: FillRows, columns: int, dtype: Any, shard: Any, first_row: int) -> Array:
@@ -91,6 +110,10 @@ class Observations:
         """The number of rows, each counted as often as its weight says."""
         return self.n if self.total_weight is None else self.total_weight
 
+    @property
+    def sparse(self) -> bool:
+        return isinstance(self.original, SparseArray) or is_sparse_matrix(self.original)
+
     def label(self, column: int) -> str:
         return f"column {self.names[column] if self.names else int(column)!r}"
 
@@ -99,7 +122,7 @@ class Observations:
         if list(positions) == list(range(self.p)):
             return self
         names = tuple(self.names[j] if self.names else int(j) for j in positions)
-        sharded = map_keep(self.sharded, partial(_Columns, positions))
+        sharded = map_keep(self.sharded, partial(_columns, positions))
         return replace(self, sharded=sharded, p=len(positions), names=names, ndim=2)
 
     def check_finite(self) -> None:
@@ -121,7 +144,8 @@ class Observations:
             sharded = map_keep(self.sharded, partial(_filled_shard, fill, len(names), dtype))
             return DArray(sharded, shape, np.dtype(dtype)).to_dask()
         if backend.shares_memory and not isinstance(self.original, DArray):
-            values = np.empty(shape, dtype)
+            with activated(home := home_device(self.original)):
+                values = device_namespace(home).empty(shape, dtype)
             backend.run(shard_tasks(self.sharded, partial(_fill, fill, values)))
             return like_input(self.original, values, names)
         sharded = map_keep(self.sharded, partial(_filled_shard, fill, len(names), dtype))
@@ -145,13 +169,23 @@ def _check_shape(shape: tuple[int, ...], dtype: np.dtype, least_rows: int) -> No
 
 
 def observations(
-    data: Any, *, least_rows: int = 2, columns: Sequence[Hashable] | None = None, passes: int = 1
+    data: Any,
+    *,
+    least_rows: int = 2,
+    columns: Sequence[Hashable] | None = None,
+    passes: int = 1,
+    sparse: bool = False,
 ) -> Observations:
     """Check `data` and split it by rows. The caller's own arrays are not copied, nor moved until read.
 
     `columns` picks and orders the columns of data that has names. `passes` says how often the work reads each
-    value, which decides whether small data is worth sending to other processes.
+    value, which decides whether small data is worth sending to other processes. Work that reads `Csr` tiles
+    too says so with `sparse`.
     """
+    if not sparse and (isinstance(data, SparseArray) or is_sparse_matrix(data)):
+        raise TypeError("this function does not take sparse data; toarray() makes it dense, if that fits")
+    if is_sparse_matrix(data):
+        return replace(observations(asarray(data), least_rows=least_rows, sparse=True), original=data)
     if is_dask_array(data):
         return replace(observations(asarray(data), least_rows=least_rows), original=data)
     if isinstance(data, DArray):
@@ -167,8 +201,8 @@ def observations(
     _check_shape(source.shape, source.dtype, least_rows)
     n, values = source.shape[0], prod(source.shape)
     backend = current_backend()
-    if device_of(source) != CPU and backend.shares_memory and device_of(source) in backend.devices:
-        backend = inline_backend(device_of(source))  # One pass where it lies beats a copy to another GPU.
+    if (home := home_device(data)) != CPU and backend.shares_memory and home in backend.devices:
+        backend = inline_backend(home)  # One pass where it lies beats a copy to another GPU.
     elif not backend.shares_memory and values * passes < 8 * layout.LEAST_SHARD_VALUES:
         backend = inline_backend(CPU)
     sharded = layout.scatter(

@@ -31,7 +31,7 @@ def cov(x: Any, ddof: float = 1, weights: Any = None, *, nan_policy: str = "rais
     rows that have a NaN, and the result's `.n_dropped` counts them.
     """
     ddof = checked_number("ddof", ddof, 0)
-    rows = counted_rows(observations(x), weights, nan_policy)
+    rows = counted_rows(observations(x, sparse=True), weights, nan_policy)
     if ddof >= rows.count:
         what = "number of rows" if weights is None else "sum of the weights, which count repeated rows"
         raise ValueError(f"ddof must be below the {what}, {rows.count:.15g}, not {ddof:g}")
@@ -44,7 +44,7 @@ def cov(x: Any, ddof: float = 1, weights: Any = None, *, nan_policy: str = "rais
 
 def corr(x: Any, weights: Any = None, *, nan_policy: str = "raise") -> NamedMatrix:
     """The (p, p) Pearson correlation of the columns of `x`. A constant column is an error. See `cov`."""
-    rows = counted_rows(observations(x), weights, nan_policy)
+    rows = counted_rows(observations(x, sparse=True), weights, nan_policy)
     if not rows.count:
         raise ValueError("the weights must add up to more than 0")
     matrix = moments_of(rows).scatter

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from sklearn import get_config
+from sklearn.utils import get_tags
 
 from gpudds.containers.frames import is_frame
 from gpudds.containers.observations import Observations
@@ -33,7 +34,10 @@ def estimator_rows(estimator: Any, x: Any, *, fitted: bool, least_rows: int = 1)
     """The rows of `x`. Once `fitted`, named columns are matched by name, and the others counted."""
     names = getattr(estimator, "feature_names_in_", None) if fitted else None
     rows = read_rows(
-        _in_scikit_learns_words(x, least_rows), least_rows, None if names is None else list(names)
+        _in_scikit_learns_words(x, least_rows),
+        least_rows,
+        None if names is None else list(names),
+        sparse=get_tags(estimator).input_tags.sparse,
     )
     if rows.ndim != 2:
         raise ValueError(

@@ -9,6 +9,7 @@ from gpudds.containers.darray import DArray
 from gpudds.containers.layout import shard_sizes
 from gpudds.containers.missing import drop_incomplete, omits
 from gpudds.containers.observations import Observations, observations
+from gpudds.containers.sparse.array import SparseArray
 from gpudds.containers.weights import checked_weights, with_weights
 from gpudds.runtime.selection import inline_backend
 from gpudds.runtime.sharded import Sharded, contiguous_owners
@@ -42,13 +43,19 @@ def column_shards(rows: Observations) -> Sharded | None:
     return refs.columns.sharded if isinstance(refs, RowsOnDemand) else None
 
 
-def read_rows(x: Any, least_rows: int = 2, columns: Sequence[Hashable] | None = None) -> Observations:
+def read_rows(
+    x: Any, least_rows: int = 2, columns: Sequence[Hashable] | None = None, *, sparse: bool = False
+) -> Observations:
     """`observations`, which leaves a wide array that is split by columns where it is."""
     wide = (
-        isinstance(x, DArray) and x.ndim == 2 and x.axis == 1 and max(least_rows, 1) <= len(x) <= x.shape[1]
+        isinstance(x, DArray)
+        and not isinstance(x, SparseArray)
+        and x.ndim == 2
+        and x.axis == 1
+        and max(least_rows, 1) <= len(x) <= x.shape[1]
     )
     if not wide or x.dtype.kind == "c" or (columns is not None and x.names not in (None, tuple(columns))):
-        return observations(x, least_rows=least_rows, columns=columns)
+        return observations(x, least_rows=least_rows, columns=columns, sparse=sparse)
     x.sharded.check_current()
     backend = x.sharded.backend
     sizes = shard_sizes(len(x.shard_sizes), len(x), x.size, backend.workers)

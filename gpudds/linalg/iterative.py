@@ -54,6 +54,8 @@ def can_iterate(rows: Observations, count: int) -> bool:
 
 def worth_iterating(rows: Observations, count: int) -> bool:
     short = min(rows.n, rows.p)
+    if rows.sparse and rows.p > max(rows.n, LARGEST_DIRECT):  # The direct route would work on every zero.
+        return short > LARGEST_DIRECT // 4 and 10 * count <= short
     return short > LARGEST_DIRECT and 40 * count <= short
 
 

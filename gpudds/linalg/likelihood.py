@@ -10,6 +10,7 @@ from gpudds.runtime.worker import make_resident
 from gpudds.summaries.centre import Centre
 from gpudds_kernels.arrays import Array, namespace
 from gpudds_kernels.operations import project
+from gpudds_kernels.sparse_operations import as_dense
 
 
 class Gaussian(NamedTuple):
@@ -47,7 +48,7 @@ class Gaussian(NamedTuple):
                 if k < p:  # The difference of two squared lengths would cancel, so form the residuals.
                     residuals = xp.empty(part.shape)
                     project(scores, np.zeros(k), np.zeros(k), self.components, residuals)
-                    residuals -= part - make_resident(origin) - make_resident(offset)
+                    residuals -= as_dense(part) - make_resident(origin) - make_resident(offset)
                     distances = xp.einsum("ij,ij->i", residuals, residuals) / across
                 distances += (scores * scores) @ make_resident(1 / along)
                 out[row : row + len(part), 0] = -0.5 * (distances + constant)

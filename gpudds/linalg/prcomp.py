@@ -91,7 +91,7 @@ class Prcomp:
             if self.x is None:
                 raise ValueError("there are no scores: pass new data, or fit with retx=True")
             return self.x
-        rows = read_rows(new, least_rows=0, columns=self.names)
+        rows = read_rows(new, least_rows=0, columns=self.names, sparse=True)
         if rows.p != len(self.rotation):
             hint = "; pass one observation as [row]" * (rows.ndim == 1)
             raise ValueError(f"the new data has {rows.p} columns, but the fit has {len(self.rotation)}{hint}")
@@ -186,7 +186,7 @@ def prcomp(
     retx, method = checked_flag("retx", retx), checked_choice("method", method, METHODS)
     tol = None if tol is None else checked_number("tol", tol, 0)
     rank = None if rank is None else checked_integer("rank", rank, 1)
-    given = read_rows(x)
+    given = read_rows(x, sparse=True)
     center, scale = _flag_or_vector("center", center, given), _flag_or_vector("scale", scale, given)
     if isinstance(scale, np.ndarray) and not scale.all():
         raise ValueError(f"scale is 0 for {given.label(int(np.abs(scale).argmin()))}")

@@ -22,6 +22,7 @@ from gpudds.summaries.centre import Centre
 from gpudds.summaries.moments import add_sums
 from gpudds_kernels.arrays import Array, device_namespace, namespace, to_host
 from gpudds_kernels.operations import project
+from gpudds_kernels.sparse_operations import has_nan
 
 
 class NonFinite(ValueError):
@@ -32,7 +33,7 @@ def check_result(tile: Array, out: Array, missing_allowed: bool) -> None:
     """A NaN or infinity in a row reaches all of its results, so one column shows it."""
     xp = namespace(out)
     finite = xp.isfinite(out[:, :1])
-    if not finite.all() and not (missing_allowed and xp.isnan(tile[~finite[:, 0]]).any(axis=1).all()):
+    if not finite.all() and not (missing_allowed and has_nan(tile)[~finite[:, 0]].all()):
         raise NonFinite(f"the new data is too large: its results overflow {out.dtype}")
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from gpudds.bsp.mapping import map_keep, shard_tasks
 from gpudds.containers.layout import shard_sizes, spans
 from gpudds.containers.observations import Observations
+from gpudds.containers.sparse.views import DenseByColumns
 from gpudds.linalg.axes import Axes, Standard, right_pairs, settle_signs, trusted_eigenpairs
 from gpudds.linalg.inputs import column_shards, local_rows
 from gpudds.linalg.orthogonal import thin_qr
@@ -17,6 +18,7 @@ from gpudds.linalg.scatter import gram_factor, moments_about_zero
 from gpudds.linalg.standard import standardise
 from gpudds.runtime.backend import Task
 from gpudds.runtime.sharded import Sharded, contiguous_owners
+from gpudds.runtime.sparse_tiles import is_sparse
 from gpudds.runtime.tiles import as_array, tiles
 from gpudds.runtime.worker import current_device, make_resident
 from gpudds.summaries.centre import Centre
@@ -66,7 +68,7 @@ class _Standardised:
 
 
 def _cut(columns: slice, shard: Any) -> Array:
-    return as_array(shard)[:, columns]
+    return DenseByColumns(columns, shard) if is_sparse(shard) else as_array(shard)[:, columns]
 
 
 def _transpose(shard: Any, start: int) -> _Transposed:

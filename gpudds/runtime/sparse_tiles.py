@@ -18,6 +18,10 @@ VIEWED_ENTRIES = {"cpu": 1 << 24, "cuda": 1 << 25}
 COPIED_ENTRIES = 1 << 22
 
 
+def is_sparse(shard: Any) -> bool:
+    return hasattr(shard, "nnz")
+
+
 def as_csr(shard: Any, rows: slice = slice(None)) -> Csr:
     """Some or all of a sparse shard's rows at once, on this worker's device."""
     part = shard[rows]

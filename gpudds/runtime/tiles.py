@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gpudds.runtime.sparse_tiles import COPIED_ENTRIES, is_sparse, sparse_tiles
 from gpudds.runtime.worker import check_cancelled, current_device
 from gpudds_kernels.arrays import KERNEL_DTYPES, Array, activated, device_of, is_array, to_device
 
@@ -38,10 +39,16 @@ def tiles(
     """Yield each tile's global first row and its rows: 2-D, on this worker's device, of a kernel's type.
 
     `scratch_columns` is the number of float64 values that the caller makes for each row. Cuts fall on
-    global multiples of `align`.
+    global multiples of `align`. A sparse shard gives `Csr` tiles, cut anywhere.
     """
     device = current_device()
     kind = _device_kind()
+    if is_sparse(shard):  # Scratch may be as large as the stored values, so that a tile repays its merge.
+        room = max(SCRATCH_BYTES[kind] // 8, min(shard.nnz, COPIED_ENTRIES))
+        yield from sparse_tiles(
+            shard, first_row, max(room // scratch_columns, min_rows) if scratch_columns else None
+        )
+        return
     columns = max(prod(shard.shape[1:]), 1)
     in_place = _readable(shard) and device_of(shard) == device
     scratch_columns += 0 if in_place else columns
@@ -66,7 +73,7 @@ def _as_float64(tile: Array) -> Array:
 
 def as_array(shard: Any) -> Array:
     """All of a shard's rows at once, where they are."""
-    if hasattr(shard, "nnz"):
+    if is_sparse(shard):
         raise TypeError("this function does not take sparse data; toarray() makes it dense, if that fits")
     rows = shard if is_array(shard) else shard[:]
     return rows if is_array(rows) else np.asarray(rows)

@@ -13,7 +13,9 @@ from gpudds.bsp.mapping import merge_tiles
 from gpudds.summaries.centre import Centre, merge_centres
 from gpudds.summaries.weighted import weighted_tiles
 from gpudds_kernels.arrays import Array, to_host
+from gpudds_kernels.csr import Csr
 from gpudds_kernels.operations import triangular_factor
+from gpudds_kernels.sparse_operations import as_dense
 
 
 class Factor(NamedTuple):
@@ -38,8 +40,10 @@ def merge_factors(a: Factor | None, b: Factor | None) -> Factor | None:
 
 def tile_factor(tile: Array, weights: Array | None = None) -> Factor:
     rows = len(tile) if weights is None else float(weights.sum())
+    if isinstance(tile, Csr) and not tile.nnz:
+        return Factor(Centre.at(np.zeros(tile.shape[1]), rows), np.zeros((1, tile.shape[1])))
     with np.errstate(all="ignore"):
-        centred = tile.astype(np.float64, order="C")
+        centred = as_dense(tile).astype(np.float64, order="C")
         origin = centred[0 if weights is None else int(weights.argmax())].copy()
         centred -= origin
         offset = centred.mean(axis=0) if weights is None else (weights / (rows or 1.0)) @ centred

@@ -8,8 +8,10 @@ import numpy as np
 from gpudds.bsp.mapping import merge_tiles
 from gpudds.summaries.centre import Centre, merge_centres
 from gpudds.summaries.weighted import weighted_tiles
-from gpudds_kernels.arrays import Array, to_host
+from gpudds_kernels.arrays import CPU, Array, to_host
+from gpudds_kernels.csr import Csr
 from gpudds_kernels.operations import shifted_gram, shifted_squares, transformed_gram
+from gpudds_kernels.sparse_operations import expanded, lengths, take_columns, take_rows
 
 ORIGIN_SAMPLE = 63
 
@@ -52,8 +54,19 @@ def sample_median(sample: np.ndarray) -> np.ndarray:
     return np.sort(sample, axis=0)[len(sample) // 2].astype(np.float64)
 
 
+def _sparse_median(sample: Csr) -> np.ndarray:
+    """Zero is a median of every column that is at most half full."""
+    full, medians = np.flatnonzero(2 * lengths(sample, 0) > len(sample)), np.zeros(sample.shape[1])
+    if len(full):
+        medians[full] = sample_median(expanded(take_columns(sample, full)))
+    return medians
+
+
 def _sampled_origin(tile: Array, weights: Array | None) -> np.ndarray:
     step = max(len(tile) // ORIGIN_SAMPLE, 8)
+    if isinstance(tile, Csr):
+        counted = np.arange(len(tile)) if weights is None else np.flatnonzero(to_host(weights))
+        return _sparse_median(take_rows(tile, counted[::step]).on(CPU))
     sample = to_host(tile[::step])
     if weights is not None:  # A row of no weight may hold anything.
         sample = sample[to_host(weights[::step]) > 0]
@@ -71,8 +84,8 @@ def tile_moments(tile: Array, weights: Array | None = None, *, diagonal: bool = 
         sums, scatter = add_up(tile, origin, weights)
         if not rows:
             return Moments(Centre(rows, origin, sums), scatter)
-        if (sums * sums > MOST_CANCELLED * rows * (scatter if diagonal else scatter.diagonal())).any():
-            origin = origin + sums / rows
+        if (far := sums * sums > MOST_CANCELLED * rows * (scatter if diagonal else scatter.diagonal())).any():
+            origin = origin + np.where(far, sums / rows, 0.0)
             sums, scatter = add_up(tile, origin, weights)
         scatter -= _outer(sums * rows**-0.5, scatter)
         return Moments(Centre(rows, origin, sums / rows), scatter)

@@ -14,6 +14,9 @@ from gpudds_kernels.arrays import Array, Compressed, activated, device_of, is_cu
 
 MOST_COLUMNS = 2**31 - 1
 
+SUM, LEAST, MOST = range(3)
+"""The ways to fold a row or column into one value."""
+
 
 class Csr(Compressed):
     """Row i has the values `data[indptr[i]:indptr[i + 1]]`, in the columns that `indices` gives.
@@ -107,7 +110,7 @@ class Csr(Compressed):
             indptr = indptr.astype(indices.dtype)
             if is_cuda(self.data):
                 data = self.data.astype(np.float64) if self.dtype.kind in "iu" else self.data
-                matrix = import_module("cupyx.scipy.sparse").csr_matrix(
+                matrix = import_module("cupyx.scipy.sparse").csr_array(
                     (data, indices, indptr), shape=self.shape
                 )
             else:

@@ -9,7 +9,7 @@ from types import ModuleType
 
 import numpy as np
 
-from gpudds_kernels.arrays import Array, is_cuda
+from gpudds_kernels.arrays import Array, Compressed, is_cuda
 
 Key = tuple[int, int]
 """The two 32-bit words of a Philox key."""
@@ -24,6 +24,8 @@ def _load(target: str, name: str) -> ModuleType:
 
 
 def _kernels(array: Array, name: str) -> ModuleType:
+    if isinstance(array, Compressed):
+        return import_module("gpudds_kernels.sparse_centred")
     return _load("cuda" if is_cuda(array) else "cpu", name)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpudds_kernels.arrays import CPU, Array, activated, device_of, namespace
-from gpudds_kernels.csr import Csr
+from gpudds_kernels.csr import LEAST, MOST, SUM, Csr
 from gpudds_kernels.operations import _kernels
 
 
@@ -68,3 +68,91 @@ def expanded(x: Csr) -> Array:
 def entry_rows(x: Csr) -> Array:
     """The row of each stored value."""
     return _kernels(x.data, "sparse_layout").entry_rows(x)
+
+
+def per_entry(x: Csr, axis: int, vector: Array) -> Array:
+    """For each stored value, its column's item of `vector`, or with `axis=1` its row's."""
+    return _kernels(x.data, "sparse_layout").per_entry(x, axis, vector)
+
+
+def without_zeros(x: Csr) -> Csr:
+    xp = namespace(x)
+    kept = xp.flatnonzero(x.data if x.dtype == bool else x.data != 0)
+    if len(kept) == x.nnz:
+        return x
+    return Csr(x.data[kept], x.indices[kept], xp.searchsorted(kept, x.indptr), x.shape[1])
+
+
+def overlaid(a: Csr, b: Csr) -> tuple[Csr, Csr]:
+    """Two matrices of one shape, each with zeros stored where only the other has values."""
+    if a.indices is b.indices and a.indptr is b.indptr:
+        return a, b
+    xp, columns = namespace(a), a.shape[1]
+    keys = xp.concatenate([entry_rows(x) * columns + x.indices for x in (a, b)])
+    order = xp.argsort(keys, kind="stable")
+    keys, first = keys[order], xp.ones(len(keys), bool)
+    first[1:] = keys[1:] != keys[:-1]
+    union, slots = keys[first], xp.empty(len(keys), np.int64)
+    slots[order] = first.cumsum() - 1
+    indices = (union % max(columns, 1)).astype(np.int32)
+    indptr = xp.searchsorted(union, xp.arange(len(a) + 1) * columns)
+    left, right = xp.zeros(len(union), a.dtype), xp.zeros(len(union), b.dtype)
+    left[slots[: a.nnz]], right[slots[a.nnz :]] = a.data, b.data
+    return Csr(left, indices, indptr, columns), Csr(right, indices, indptr, columns)
+
+
+def wide_type(dtype: np.dtype) -> np.dtype:
+    """The 64-bit type in which the kernels add up values of `dtype`."""
+    return np.dtype({"f": np.float64, "u": np.uint64}.get(dtype.kind, np.int64))
+
+
+def lengths(x: Csr, axis: int) -> Array:
+    """How many values each column stores, or with `axis=1` each row."""
+    return x.indptr[1:] - x.indptr[:-1] if axis else _kernels(x.data, "sparse_folds").column_lengths(x)
+
+
+def totals(x: Csr, axis: int, dtype: np.dtype) -> Array:
+    """The sums along `axis`, in `dtype`, which is a `wide_type`."""
+    return _kernels(x.data, "sparse_folds").fold(x, axis, SUM, dtype.type(0))
+
+
+def extremes(x: Csr, axis: int, largest: bool) -> Array:
+    """The smallest or largest values along `axis`, the zeros that are not stored included."""
+    folds, xp, dtype = _kernels(x.data, "sparse_folds"), namespace(x), wide_type(x.dtype)
+    ends = (np.inf, -np.inf) if dtype.kind == "f" else (np.iinfo(dtype).max, np.iinfo(dtype).min)
+    found = folds.fold(x, axis, MOST if largest else LEAST, dtype.type(ends[largest]))
+    with_zero = (xp.maximum if largest else xp.minimum)(found, dtype.type(0))
+    return xp.where(lengths(x, axis) < x.shape[axis], with_zero, found).astype(x.dtype)
+
+
+def spread(x: Csr, axis: int) -> tuple[Array, Array, Array]:
+    """Along `axis`: a rough mean, the correction to it, and the sum of squares about the true mean."""
+    n = x.shape[axis]
+    with np.errstate(all="ignore"):
+        origin = totals(x, axis, np.dtype(np.float64)) / n
+        stored, sums, squares = _kernels(x.data, "sparse_folds").deviations(x, axis, origin)
+        absent = (n - stored) * origin
+        offset = (sums - absent) / n
+        return origin, offset, (squares + absent * origin - n * offset * offset).clip(0, None)
+
+
+def multiply(x: Csr, matrix: Array, out: Array) -> None:
+    """Write `x @ matrix` into the C-ordered `out`. Both are two-dimensional, and of one `wide_type`."""
+    _kernels(x.data, "sparse_products").multiply(x, matrix, out)
+
+
+def multiply_transposed(x: Csr, y: Array) -> Array:
+    """`x.T @ y`, for a two-dimensional `y` of a `wide_type`."""
+    return _kernels(x.data, "sparse_products").multiply_transposed(x, y)
+
+
+def as_dense(tile: Array | Csr) -> Array:
+    """A tile of either kind as a dense one, for callers that have made room for it."""
+    return expanded(tile) if isinstance(tile, Csr) else tile
+
+
+def has_nan(tile: Array | Csr) -> Array:
+    """Which rows of a tile of either kind hold a NaN."""
+    if isinstance(tile, Csr):
+        return totals(tile.with_data(tile.data != tile.data), 1, np.dtype(np.int64)) > 0
+    return namespace(tile).isnan(tile).any(axis=1)

@@ -1,7 +1,17 @@
 """Every kernel, with each signature that it can be launched with. The pretend GPUs refuse any other."""
 
 from gpudds_kernels.arrays import KERNEL_DTYPES
-from gpudds_kernels.cuda import columns, features, gram, partials, random, resample, weights
+from gpudds_kernels.cuda import (
+    columns,
+    features,
+    gram,
+    partials,
+    random,
+    resample,
+    sparse_folds,
+    sparse_gram,
+    weights,
+)
 
 _CODES = {"i": "int64", "u": "uint64", "I": "int64*", "U": "uint64*", "F": "float64*"}
 
@@ -13,6 +23,23 @@ def _signature(codes):
 _READ_IN_PLACE = sorted(f"{dtype.name}*" for dtype in KERNEL_DTYPES if dtype.kind != "b")
 
 VARIANTS = [
+    *(
+        (
+            folder,
+            (
+                f"{dtype}*",
+                "int32*",
+                *_signature("Ii"),
+                f"{dtype}*",
+                *_signature("ii"),
+                dtype.name,
+                *_signature("ii"),
+                f"{dtype}*",
+            ),
+        )
+        for dtype, folder in sparse_folds.FOLDERS.items()
+    ),
+    (sparse_gram.add_gram_rows, ("float64*", "int32*", *_signature("FIIIiiiF"))),
     (features.add_runs, _signature("FiIIiIF")),
     (weights.count_units, _signature("IIIiuuIIiF")),
     (weights.write_weights, _signature("IiIiuuiF")),

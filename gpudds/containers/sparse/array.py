@@ -11,6 +11,7 @@ from gpudds.bsp.mapping import map_keep, map_merge, shard_tasks
 from gpudds.bsp.running import part_maker
 from gpudds.containers.darray import DArray, Names, checked_axis
 from gpudds.containers.layout import Shards, shard_sizes
+from gpudds.containers.sparse import elementwise, indexing, products, reductions
 from gpudds.containers.sparse import shards as csr_shards
 from gpudds.runtime.in_step import InStep
 from gpudds.runtime.selection import current_backend
@@ -19,7 +20,7 @@ from gpudds.runtime.sparse_tiles import as_csr, sparse_tiles
 from gpudds.runtime.worker import execute
 from gpudds_kernels.arrays import CPU, Array
 from gpudds_kernels.csr import Csr
-from gpudds_kernels.sparse_operations import expanded
+from gpudds_kernels.sparse_operations import expanded, without_zeros
 
 
 def would_densify(what: str) -> TypeError:
@@ -38,6 +39,10 @@ def _copied(shard: Any, start: int) -> Csr:
     return as_csr(shard).copy()
 
 
+def _pruned(shard: Any, start: int) -> Csr:
+    return without_zeros(as_csr(shard))
+
+
 def _dense(axis: int, shard: Any, start: int) -> Array:
     rows = expanded(as_csr(shard))
     return rows.T if axis else rows
@@ -53,6 +58,12 @@ class SparseArray(DArray):
     Each shard is a run of CSR rows (see `runtime.sparse_tiles`). With `axis=1`, as after `.T`, those are the
     rows of the transpose.
     """
+
+    __array_priority__ = 200  # So that SciPy's and CuPy's operators defer to ours.
+    __getitem__ = indexing.select
+    astype, clip, round = elementwise.astype, elementwise.clip, elementwise.round_to
+    sum, mean, var, std = reductions.total, reductions.mean, reductions.var, reductions.std
+    min, max, count_nonzero = reductions.minimum, reductions.maximum, reductions.count_nonzero
 
     def like(self, sharded: Sharded, dtype: Any = None) -> "SparseArray":
         """An array of this shape and layout, with other shards."""
@@ -72,6 +83,9 @@ class SparseArray(DArray):
     def T(self) -> "SparseArray":
         """The transpose. No data moves."""
         return SparseArray(self.sharded, self.shape[::-1], self.dtype, 1 - self.axis)
+
+    def transpose(self) -> "SparseArray":
+        return self.T
 
     def collect(self) -> Any:
         """Gather the whole matrix into a new `scipy.sparse.csr_array`."""
@@ -95,6 +109,11 @@ class SparseArray(DArray):
         self.sharded.check_current()
         return self.like(map_keep(self.sharded, _copied))
 
+    def without_zeros(self) -> "SparseArray":
+        """The same values, with no zeros stored."""
+        self.sharded.check_current()
+        return self.like(map_keep(self.sharded, _pruned))
+
     def local(self) -> Any:
         """Inside `gd.spmd`, this rank's part, on its device, with no communication. Elsewhere, `collect`."""
         backend = self.sharded.backend
@@ -117,8 +136,36 @@ class SparseArray(DArray):
         sharded = csr_shards.reshard(self.sharded, sizes, turn=axis != self.axis)
         return SparseArray(sharded, self.shape, self.dtype, axis, self.names)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method != "__call__" or ufunc.nout != 1 or (ufunc.signature and ufunc is not np.matmul):
+            raise would_densify(ufunc.__name__ + f".{method}" * (method != "__call__"))
+        if options:
+            raise TypeError(f"{ufunc.__name__} of a sparse DArray takes no {', '.join(options)} argument")
+        sparse = [isinstance(each, SparseArray) or csr_shards.is_sparse_matrix(each) for each in inputs]
+        if ufunc is np.matmul:
+            if all(sparse):
+                raise TypeError(
+                    "one side of a product must be dense: use toarray() on the smaller, or gd.cov for x.T @ x"
+                )
+            return products.matmul(self, inputs[sparse[0]], sparse_first=sparse[0])
+        placed = [from_sparse(each) if csr_shards.is_sparse_matrix(each) else each for each in inputs]
+        return elementwise.apply(ufunc, placed, sparse)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if function is np.concatenate:
+            return concatenate(*args, **kwargs)
+        if function is np.dot and not kwargs and all(map(np.ndim, args)):
+            return self.__array_ufunc__(np.matmul, "__call__", *args)
+        if function not in _METHODS or not args or args[0] is not self:
+            raise would_densify(function.__name__)
+        found = getattr(self, _METHODS[function])
+        return found(*args[1:], **kwargs) if callable(found) else found
+
     def to_dask(self) -> NoReturn:
         raise would_densify("to_dask")
+
+    def reshape(self, *shape: Any) -> NoReturn:
+        raise would_densify("reshape")
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NoReturn:
         raise TypeError(
@@ -127,9 +174,35 @@ class SparseArray(DArray):
         )
 
     def __repr__(self) -> str:
-        devices = ", ".join(dict.fromkeys(self.devices))
-        layout = f"shards={len(self.shard_sizes)}" + f", axis={self.axis}" * (self.axis != 0)
-        return f"SparseArray(shape={self.shape}, dtype={self.dtype}, {layout}, on {devices})"
+        return "SparseArray" + super().__repr__().removeprefix("DArray")
+
+
+_METHODS = {
+    getattr(np, name): {"amin": "min", "amax": "max", "around": "round"}.get(name, name)
+    for name in (
+        *("sum", "mean", "var", "std", "min", "amin", "max", "amax", "count_nonzero"),
+        *("astype", "clip", "round", "around", "copy", "transpose", "shape", "ndim"),
+    )
+}
+
+
+def concatenate(arrays: Sequence[Any], axis: int = 0) -> SparseArray:
+    """Join sparse arrays. Along their split axis, only what evens out the workers' shares moves."""
+    axis = checked_axis(axis, 2)
+    if not all(isinstance(x, SparseArray) or csr_shards.is_sparse_matrix(x) for x in arrays):
+        raise TypeError("sparse and dense arrays cannot be joined; toarray() makes a sparse one dense")
+    parts = [x if isinstance(x, SparseArray) else from_sparse(x, axis=axis) for x in arrays]
+    if len({x.shape[1 - axis] for x in parts}) != 1:
+        raise ValueError(f"the shapes {[x.shape for x in parts]} cannot be joined along axis {axis}")
+    dtype = np.result_type(*(x.dtype for x in parts))
+    pieces = [x.repartition(None if x.axis != axis else x.shard_sizes, axis).astype(dtype) for x in parts]
+    shape = list(parts[0].shape)
+    shape[axis] = sum(x.shape[axis] for x in parts)
+    named = [x.names for x in parts if x.names]
+    if axis == 0 and len(set(named)) > 1:
+        raise ValueError("the arrays' column names differ; select the same columns from each first")
+    names = None if len(named) < len(parts) else sum(named, ()) if axis else named[0]
+    return SparseArray(csr_shards.chained([x.sharded for x in pieces]), tuple(shape), dtype, axis, names)
 
 
 @part_maker.register
@@ -146,5 +219,5 @@ def from_sparse(
         raise ValueError(f"copy=False, but placing this {type(matrix).__name__} on {backend!r} needs a copy")
     rows = csr_shards.local_rows(matrix, axis)
     sizes = shard_sizes(shards, len(rows), rows.nnz, backend.workers)
-    sharded = csr_shards.scatter(backend, rows, sizes, copy if backend.shares_memory else None)
+    sharded = csr_shards.scatter(backend, rows, sizes, copy)
     return SparseArray(sharded, tuple(map(int, matrix.shape)), rows.dtype, axis, names)

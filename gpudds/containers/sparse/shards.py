@@ -8,9 +8,9 @@ import numpy as np
 
 from gpudds.bsp.mapping import map_keep
 from gpudds.containers import layout
-from gpudds.runtime.backend import Backend
+from gpudds.runtime.backend import Backend, Task
 from gpudds.runtime.in_step import read_only
-from gpudds.runtime.sharded import Sharded
+from gpudds.runtime.sharded import Sharded, contiguous_owners
 from gpudds.runtime.sparse_tiles import as_csr
 from gpudds.runtime.worker import current_device
 from gpudds_kernels.arrays import KERNEL_DTYPES, activated, device_of, is_cuda
@@ -76,6 +76,17 @@ def _join_turned(*pieces: Csr) -> Csr:
 def reshard(sharded: Sharded, sizes: tuple[int, ...], *, turn: bool = False) -> Sharded:
     """The same rows in shards of `sizes`, or with `turn` the rows of the transpose."""
     return layout.reshard(sharded, 0, int(turn), sizes, cut=_cut, join=_join_turned if turn else stacked)
+
+
+def chained(parts: Sequence[Sharded]) -> Sharded:
+    """The shards of several arrays in turn, each moved to the worker whose run it falls in."""
+    backend, sizes = parts[0].backend, tuple(size for part in parts for size in part.sizes)
+    refs, owners = (
+        [ref for part in parts for ref in part.refs],
+        contiguous_owners(len(sizes), backend.workers),
+    )
+    moves = [Task(owner, stacked, (ref,)) for owner, ref in zip(owners, refs, strict=True)]
+    return Sharded(backend, backend.keep(moves), sizes, owners)
 
 
 def joined_matrix(columns: int, dtype: np.dtype, axis: int, shards: Sequence[Any]) -> Any:

@@ -27,3 +27,7 @@ def expanded(x: Csr) -> np.ndarray:
 
 def entry_rows(x: Csr) -> np.ndarray:
     return np.repeat(np.arange(len(x)), np.diff(x.indptr))
+
+
+def per_entry(x: Csr, axis: int, vector: np.ndarray) -> np.ndarray:
+    return np.repeat(vector, np.diff(x.indptr)) if axis else vector.take(x.indices, mode="wrap")

@@ -48,7 +48,7 @@ def take_columns(x: Csr, columns: np.ndarray) -> Csr:
 
 def by_columns(x: Csr) -> tuple[Array, Array]:
     """The entries in order of column and then of row, and where each column starts among them."""
-    order = x.indices.argsort()  # CuPy's sort is stable.
+    order = cupy.argsort(x.indices, kind="stable")
     return order, cupy.searchsorted(x.indices[order], cupy.arange(x.shape[1] + 1, dtype=np.int32))
 
 
@@ -61,3 +61,7 @@ def expanded(x: Csr) -> Array:
     dense = cupy.zeros(x.shape, x.dtype)
     dense[entry_rows(x), x.indices] = x.data
     return dense
+
+
+def per_entry(x: Csr, axis: int, vector: Array) -> Array:
+    return vector[entry_rows(x) if axis else x.indices]

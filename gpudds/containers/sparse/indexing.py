@@ -1,0 +1,169 @@
+"""Select a sparse array's rows and columns."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpudds.bsp.mapping import shard_tasks
+from gpudds.containers import layout
+from gpudds.containers.darray import DArray, Names
+from gpudds.containers.frames import check_columns_exist
+from gpudds.containers.sparse import mapping
+from gpudds.containers.sparse.shards import check_width, stacked
+from gpudds.runtime.backend import Task
+from gpudds.runtime.sharded import Sharded
+from gpudds.runtime.sparse_tiles import as_csr, sparse_tiles
+from gpudds_kernels.arrays import is_cuda, to_host
+from gpudds_kernels.csr import Csr
+from gpudds_kernels.sparse_operations import take_columns, take_rows
+
+
+def _pair(key: Any) -> list[Any]:
+    keys = list(key) if isinstance(key, tuple) else [key]
+    dots = [k for k, item in enumerate(keys) if item is Ellipsis]
+    if len(dots) == 1:
+        keys[dots[0] : dots[0] + 1] = [slice(None)] * (3 - len(keys))
+    if len(keys) > 2 or any(item is None or item is Ellipsis for item in keys):
+        raise IndexError("a sparse array takes one index for its rows and one for its columns")
+    return keys + [slice(None)] * (2 - len(keys))
+
+
+def _by_name(key: Any, names: Names) -> Any:
+    wanted = [key] if isinstance(key, str) else key
+    if not (names and isinstance(wanted, list | np.ndarray) and len(wanted) and isinstance(wanted[0], str)):
+        return key
+    check_columns_exist(list(wanted), names)
+    places = {name: place for place, name in enumerate(names)}
+    return places[key] if isinstance(key, str) else [places[name] for name in wanted]
+
+
+def _as_index(key: Any) -> Any:
+    if isinstance(key, slice | DArray):
+        return key
+    index = to_host(key) if is_cuda(key) else np.asarray(key)
+    return index.astype(np.int64) if isinstance(key, list) and not key else index
+
+
+def _positions(index: Any, length: int, axis: int) -> Any:
+    """A slice with step 1, a sharded mask, or positions in range."""
+    if isinstance(index, slice):
+        start, stop, step = index.indices(length)
+        return slice(start, max(start, stop)) if step == 1 else np.arange(start, stop, step)
+    if index.dtype.kind not in "biu" or index.ndim > 1:
+        raise IndexError(
+            "a sparse array's index must be a slice, an integer, or a vector of integers or booleans, "
+            f"not {index.dtype} values of shape {index.shape}"
+        )
+    if index.dtype.kind == "b":
+        if index.shape != (length,):
+            raise IndexError(f"the mask has shape {index.shape}, but axis {axis} has length {length}")
+        return index if isinstance(index, DArray) else np.flatnonzero(index)
+    positions = mapping.gathered(index).reshape(-1)
+    if (outside := (positions < -length) | (positions >= length)).any():
+        raise IndexError(f"index {positions[outside][0]} is out of bounds for axis {axis} with size {length}")
+    return positions.astype(np.int64) % max(length, 1)
+
+
+def _run_of_rows(rows: slice, shard: Any) -> Csr:
+    return as_csr(shard, rows)
+
+
+def _tile_by_tile(shard: Any, pieces: list[Csr], columns: int) -> Csr:
+    return stacked(*pieces or [Csr.zeros((0, columns), shard.dtype)])
+
+
+def _sorted_rows(rows: np.ndarray, shard: Any) -> Csr:
+    pieces = [
+        take_rows(tile, rows[slice(*np.searchsorted(rows, [first, first + len(tile)]))] - first)
+        for first, tile in sparse_tiles(shard)
+    ]
+    return _tile_by_tile(shard, pieces, shard.shape[1])
+
+
+def _masked_rows(shard: Any, mask: Any) -> Csr:
+    return _sorted_rows(np.flatnonzero(to_host(mapping.dense_rows(mask))), shard)
+
+
+def _columns(columns: np.ndarray, shard: Any) -> Csr:
+    return _tile_by_tile(
+        shard, [take_columns(tile, columns) for _, tile in sparse_tiles(shard)], len(columns)
+    )
+
+
+def _length(shard: Csr, start: int) -> int:
+    return len(shard)
+
+
+def _reordered(order: np.ndarray, *pieces: Csr) -> Csr:
+    return take_rows(stacked(*pieces), order)
+
+
+def _cuts(sharded: Sharded, rows: np.ndarray | slice) -> tuple[list[Task], tuple[int, ...]]:
+    """For a run or sorted positions: a task that takes each shard's share, and the shares' lengths."""
+    tasks, sizes = [], []
+    for owner, ref, span in zip(sharded.owners, sharded.refs, layout.spans(sharded.sizes), strict=True):
+        if isinstance(rows, slice):
+            start, stop = (np.clip([rows.start, rows.stop], span.start, span.stop) - span.start).tolist()
+            tasks.append(Task(owner, partial(_run_of_rows, slice(start, stop)), (ref,)))
+        else:
+            start, stop = np.searchsorted(rows, [span.start, span.stop]).tolist()
+            tasks.append(Task(owner, partial(_sorted_rows, rows[start:stop] - span.start), (ref,)))
+        sizes.append(stop - start)
+    return tasks, tuple(sizes)
+
+
+def _rows(sharded: Sharded, rows: Any) -> Sharded:
+    """Rows that keep their order stay where they are. Others move between the workers directly."""
+    backend = sharded.backend
+    if isinstance(rows, DArray):
+        kept = mapping.zip_keep(_masked_rows, sharded, mapping.beside(sharded, rows, 0))
+        return replace(kept, sizes=tuple(backend.run(shard_tasks(kept, _length))))
+    if isinstance(rows, slice) or (rows[1:] >= rows[:-1]).all():
+        tasks, sizes = _cuts(sharded, rows)
+        return replace(sharded, refs=backend.keep(tasks), sizes=sizes)
+    count = len(sharded.sizes)
+    sizes = layout.shard_sizes(count, len(rows), 0, backend.workers)
+    wanted = [np.unique(rows[span], return_inverse=True) for span in layout.spans(sizes)]
+    pieces = backend.keep([task for distinct, _ in wanted for task in _cuts(sharded, distinct)[0]])
+    joins = [
+        Task(owner, partial(_reordered, order), pieces[k * count : (k + 1) * count])
+        for k, (owner, (_, order)) in enumerate(zip(sharded.owners, wanted, strict=True))
+    ]
+    return replace(sharded, refs=backend.keep(joins), sizes=sizes)
+
+
+def _listed(positions: Any) -> np.ndarray:
+    if isinstance(positions, slice):
+        return np.arange(positions.start, positions.stop)
+    return np.flatnonzero(positions.collect()) if isinstance(positions, DArray) else positions
+
+
+def select(x: Any, key: Any) -> Any:
+    """`x[key]`. An integer picks one row or column, which comes back as a dense vector."""
+    x.sharded.check_current()
+    keys = _pair(key)
+    indices = [_as_index(keys[0]), _as_index(_by_name(keys[1], x.names))]
+    ndims = [getattr(index, "ndim", None) for index in indices]
+    if ndims == [2, 2] and indices[0].shape[1] == indices[1].shape[0] == 1:  # As from np.ix_.
+        indices = [mapping.gathered(index).reshape(-1) for index in indices]
+    elif ndims == [1, 1]:
+        raise IndexError("two index vectors would pick single values; for a block, write x[rows][:, columns]")
+    positions = [_positions(index, x.shape[axis], axis) for axis, index in enumerate(indices)]
+    whole = [
+        isinstance(each, slice) and each == slice(0, n) for each, n in zip(positions, x.shape, strict=True)
+    ]
+    along, across = x.axis, 1 - x.axis
+    sharded, width = x.sharded if whole[along] else _rows(x.sharded, positions[along]), x.shape[across]
+    if not whole[across]:
+        positions[across] = columns = _listed(positions[across])
+        check_width(width := len(columns))
+        sharded = mapping.zip_keep(partial(_columns, columns), sharded)
+    names = tuple(x.names[j] for j in _listed(positions[1])) if x.names and not whole[1] else x.names
+    shape = (width, sum(sharded.sizes)) if along else (sum(sharded.sizes), width)
+    block = type(x)(sharded, shape, x.dtype, along, names)
+    if ndims[along] == 0:
+        vector = block.collect().toarray().reshape(-1)
+        return vector[0] if ndims[across] == 0 else vector
+    return block.max(axis=across) if ndims[across] == 0 else block
