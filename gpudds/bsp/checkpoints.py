@@ -18,6 +18,7 @@ from typing import IO, Any, NamedTuple
 import cloudpickle
 
 from gpudds.bsp.errors import CheckpointError
+from gpudds.bsp.fingerprints import class_name
 from gpudds.bsp.link import Link
 from gpudds.bsp.packing import Parcel, staged, wrap
 from gpudds_kernels.arrays import Array, is_cuda
@@ -116,11 +117,20 @@ def _on_host(array: Array) -> Any:
     return staged(array) if is_cuda(array) else array.copy("K")
 
 
+class SavedClass(NamedTuple):
+    """A class by its name, so that restored objects are instances of the resuming script's own class."""
+
+    name: str
+    pickled: bytes
+    """A copy, for a run that has no class of that name."""
+
+
 class Store:
     """One peer's files. Peers need not share a file system, if each finds its own files again."""
 
-    def __init__(self, link: Link, directory: str, identity: Identity) -> None:
+    def __init__(self, link: Link, directory: str, identity: Identity, classes: dict[str, type]) -> None:
         self._link, self._directory, self._identity = link, Path(directory), identity
+        self._classes = classes
         self._committed: int | None = None
         self._attempt = ""
 
@@ -192,7 +202,25 @@ class Store:
                 file.readline()
                 state, surroundings = cloudpickle.load(file)
         link.superstep = self._committed
-        return state.open(), surroundings.open()
+        return self._opened(state), self._opened(surroundings)
+
+    def _with_named_classes(self, parcel: Parcel) -> Parcel:
+        attachments = [
+            SavedClass(class_name(each), cloudpickle.dumps(each))
+            if isinstance(each, type) and self._classes.get(class_name(each)) is each
+            else each
+            for each in parcel.attachments
+        ]
+        return Parcel(parcel.pickled, attachments)
+
+    def _opened(self, parcel: Parcel) -> Any:
+        for number, each in enumerate(parcel.attachments):
+            if isinstance(each, SavedClass):
+                known = each.name in self._classes
+                parcel.attachments[number] = (
+                    self._classes[each.name] if known else cloudpickle.loads(each.pickled)
+                )
+        return parcel.open()
 
     def capture(self, state: Any) -> Parcel:
         return wrap(state, "the state to save", _on_host)
@@ -211,8 +239,9 @@ class Store:
             "attempt": self._attempt,
             **self._identity._asdict(),
         }
+        parcels = state, wrap(surroundings, "a message", staged)
         with self._using_files():
-            _write(self._path(superstep), header, (state, wrap(surroundings, "a message", staged)))
+            _write(self._path(superstep), header, tuple(map(self._with_named_classes, parcels)))
             link.share("the commit of a checkpoint")
             previous, self._committed = self._committed, superstep
             if previous is not None:

@@ -3,9 +3,13 @@
 import copyreg
 import dis
 import hashlib
+import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from inspect import ismodule
+from itertools import pairwise
 from math import prod
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -22,20 +26,33 @@ _APPARATUS = ("logging", "threading", "queue", "concurrent", "tqdm", "distribute
 """Objects from these packages are no input, and their state differs from run to run."""
 
 
-def _globals_read(code: CodeType) -> Iterator[str]:
-    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _globals_read(constant)
+            yield from _codes(constant)
+
+
+def _setting(name: str, owner: Any, attribute: str) -> dict[str, Any]:
+    """Data that is read from a module, as in `config.RATE`. The standard library's is no input."""
+    if not ismodule(owner) or owner.__name__.partition(".")[0] in sys.stdlib_module_names:
+        return {}
+    value = vars(owner).get(attribute, owner)
+    return {} if callable(value) or ismodule(value) else {f"{name}.{attribute}": value}
 
 
 def _variables(function: FunctionType) -> dict[str, Any]:
     """The outer variables that `function` reads."""
     scope = function.__globals__
-    found = {name: scope[name] for name in _globals_read(function.__code__) if name in scope}
+    steps = [step for code in _codes(function.__code__) for step in dis.get_instructions(code)]
+    read = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
+    found = {name: scope[name] for name in read & scope.keys()}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # The cell is empty.
             found[name] = cell.cell_contents
+    for first, second in pairwise(step for step in steps if step.opname != "EXTENDED_ARG"):
+        if first.opname in ("LOAD_GLOBAL", "LOAD_DEREF") and second.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            found |= _setting(first.argval, found.get(first.argval), second.argval)
     return dict(sorted(found.items()))
 
 
@@ -131,6 +148,26 @@ class _Digest:
         if isinstance(recipe, str):
             return (recipe,)
         return [list(part) if isinstance(part, Iterator) else part for part in recipe]
+
+
+class _Walk(_Digest):
+    def _add_array(self, array: Any) -> None:
+        pass
+
+    def classes(self, value: Any) -> list[type]:
+        self.of(value)
+        return [found for found, _ in self._seen.values() if isinstance(found, type)]
+
+
+def class_name(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
+
+
+def classes_by_name(value: Any, module: str | None) -> dict[str, type]:
+    """The classes that the code and data in `value` lead to, except any that share a name."""
+    found = _Walk({"__main__", module}).classes(value)
+    names = Counter(map(class_name, found))
+    return {class_name(kind): kind for kind in found if names[class_name(kind)] == 1}
 
 
 def _innermost(program: Any) -> Any:

@@ -58,10 +58,8 @@ class DeviceRoute:
     def _all_can_join(self, offers: list[Any]) -> bool:
         if None in offers or len({offer[:2] for offer in offers}) < len(offers):  # NCCL refuses a shared GPU.
             return False
-        # Between hosts NCCL sends in the clear, so the channel must say that it does so too.
-        return len({offer.host for offer in offers}) == 1 or not getattr(
-            self._link.channel, "encrypted", True
-        )
+        # Between hosts NCCL sends in the clear.
+        return len({offer.host for offer in offers}) == 1 or not self._link.channel.encrypted
 
     def _connect(self) -> Any:
         link = self._link

@@ -9,7 +9,13 @@ from inspect import isasyncgenfunction, isclass, iscoroutinefunction, isgenerato
 from typing import Any, NamedTuple
 
 from gpudds.bsp.checkpoints import Checkpoint, Identity, Store
-from gpudds.bsp.fingerprints import fingerprint, program_fingerprints, program_module, program_name
+from gpudds.bsp.fingerprints import (
+    classes_by_name,
+    fingerprint,
+    program_fingerprints,
+    program_module,
+    program_name,
+)
 from gpudds.bsp.link import Link
 from gpudds.bsp.operators import Op, checked_op
 from gpudds.bsp.packing import Parcel, opened, staged, wrap
@@ -102,11 +108,12 @@ def _call(program: Any, peer: Peer, arguments: Sequence[Any]) -> Any:
     return value
 
 
-def _open_store(plan: _Plan, link: Link, arguments: Sequence[Any]) -> Store | None:
+def _open_store(plan: _Plan, link: Link, program: Any, arguments: Sequence[Any]) -> Store | None:
     if plan.directory is None or plan.identity is None:
         return None
     inputs = {f"argument {k}": fingerprint(value, plan.module) for k, value in enumerate(arguments, 1)}
-    return Store(link, plan.directory, plan.identity._replace(inputs=plan.identity.inputs | inputs))
+    classes = classes_by_name([program, *arguments], program_module(program))
+    return Store(link, plan.directory, plan.identity._replace(inputs=plan.identity.inputs | inputs), classes)
 
 
 def _run_peer(plan: _Plan, given: Sequence[_Part | Parcel], channel: Channel, *shards: Any) -> Any:
@@ -114,10 +121,11 @@ def _run_peer(plan: _Plan, given: Sequence[_Part | Parcel], channel: Channel, *s
     try:
         arguments = [a.make(shards[a.span]) if isinstance(a, _Part) else a.open(copy=True) for a in given]
         combiner = None if plan.combiner is None else checked_op("combiner", plan.combiner)
-        peer = Peer(link, combiner, _open_store(plan, link, arguments))
+        program = plan.program.open(copy=True)
+        peer = Peer(link, combiner, _open_store(plan, link, program, arguments))
         first = link.superstep
         link.start_clock()
-        value = _call(plan.program.open(copy=True), peer, arguments)
+        value = _call(program, peer, arguments)
         link.share("the end of the program")
         link.end_superstep()
         if link.device != CPU:

@@ -31,6 +31,8 @@ class Channel(Protocol):
     size: int
     shares_memory: bool
     """Whether a receiver gets the very objects that were sent, device arrays included."""
+    encrypted: bool
+    """Whether traffic between hosts is encrypted. If so, no library may carry it in the clear instead."""
 
     def exchange(self, outgoing: Sequence[Any]) -> list[Any]:
         """Send `outgoing[r]` to each peer r and return what each sent here: an all-to-all and a barrier.

@@ -3,14 +3,26 @@
 import pickle
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
+from copy import copy
 from typing import Any, NamedTuple
 
 import cloudpickle
+import numpy as np
 
 from gpudds.runtime.errors import GpuddsError
 
 LEAST_BUFFER_BYTES = 1 << 14
 """A smaller buffer costs less to copy into the pickle than to send on its own."""
+
+
+def contiguous(value: Any) -> Any:
+    """NumPy would copy a strided array into the pickle, several times over and always by rows."""
+    if not isinstance(value, np.ndarray) or value.flags.forc:
+        return value
+    packed = value.copy(order="K")
+    packed.flags.writeable = value.flags.writeable
+    return packed
 
 
 def dumps(value: Any, what: str) -> list[Any]:
@@ -38,6 +50,45 @@ class RemoteTraceback(Exception):
     """The cause of an exception that was raised in another process. It prints as that traceback."""
 
 
+def _portable(value: Any) -> bytes:
+    try:
+        return cloudpickle.dumps(value)
+    except Exception:
+        return cloudpickle.dumps(repr(value))
+
+
+def _rebuilt(
+    kind: type[BaseException], arguments: list[bytes], attributes: dict[str, bytes]
+) -> BaseException:
+    error = kind.__new__(kind)
+    error.args = tuple(map(pickle.loads, arguments))
+    vars(error).update({name: pickle.loads(value) for name, value in attributes.items()})
+    return error
+
+
+class _InParts:
+    """Pickles an exception without its `__init__`, and with a repr for each part that cannot travel."""
+
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        error = self._error
+        attributes = {name: _portable(value) for name, value in vars(error).items()}
+        return _rebuilt, (type(error), list(map(_portable, error.args)), attributes)
+
+
+def _pickled_error(error: BaseException) -> bytes | None:
+    """Pickle calls an exception's class with its `args`, which fails or garbles them for many classes."""
+    with suppress(Exception):
+        twin = copy(error)
+        if str(twin) == str(error) and vars(twin).keys() == vars(error).keys():
+            return cloudpickle.dumps(error)
+    with suppress(Exception):
+        return cloudpickle.dumps(_InParts(error))
+    return None
+
+
 class Failure(NamedTuple):
     """An exception on its way to another process."""
 
@@ -46,11 +97,7 @@ class Failure(NamedTuple):
 
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
-        try:
-            pickled = cloudpickle.dumps(error)
-        except Exception:
-            pickled = None
-        return cls(pickled, "".join(traceback.format_exception(error)))
+        return cls(_pickled_error(error), "".join(traceback.format_exception(error)))
 
     def exception(self) -> BaseException:
         """The original exception where it survives pickling, with the remote traceback as its cause."""

@@ -58,8 +58,13 @@ def install(backend: Backend) -> Backend:
 def use_backend(name: str | None = None, **options: Any) -> Backend:
     """Start a backend and make it the current one. In a `with` block, it closes on exit.
 
-    Every backend takes `device`: "auto", "cpu" or "cuda". "threads" also takes `workers`, by default one
-    per GPU, else one per core. GPUDDS_BACKEND and GPUDDS_DEVICE set the defaults.
+    `name` is "threads", "dask" or "mpi". Each takes `device`, which is "auto", "cpu" or "cuda", and
+    `workers`. GPUDDS_BACKEND and GPUDDS_DEVICE set the defaults.
+
+    - "threads" works in this process, by default with a worker for each GPU, else each core.
+    - "dask" starts as many processes on this machine, or joins the cluster at `address` or behind `client`.
+      It also takes `security`, `timeout`, `dashboard` and `set_as_default`; see docs/dask.md.
+    - "mpi" uses the ranks of the job, by default all. Only rank 0 returns from this call; see docs/mpi.md.
     """
     name = name or os.environ.get("GPUDDS_BACKEND") or "threads"
     return install(_factories[checked_choice("backend", name, _factories)](**options))

@@ -10,9 +10,9 @@ from queue import SimpleQueue
 from typing import Any
 
 from gpudds.runtime.backend import Backend, Ref, Task
+from gpudds.runtime.cancellation import Cancellation
 from gpudds.runtime.devices import local_devices
-from gpudds.runtime.errors import Cancelled
-from gpudds.runtime.processes import run_in_processes
+from gpudds.runtime.processes import pool_is_usable, run_in_processes
 from gpudds.runtime.thread_peers import PeerJob, run_alone
 from gpudds.runtime.worker import check_cancelled, execute, inside_worker, make_resident
 
@@ -30,17 +30,14 @@ def _stop(inboxes: dict[int, Inbox]) -> None:
         inboxes.popitem()[1].put(None)
 
 
-class _Job:
+class _Job(Cancellation):
     """One call's tasks, with their results or their first error."""
 
     def __init__(self, tasks: Sequence[Task]) -> None:
+        super().__init__()
         self.tasks = tasks
         self.results: list[Any] = [None] * len(tasks)
-        self.error: BaseException | None = None
         self.finished: SimpleQueue[None] = SimpleQueue()
-
-    def is_set(self) -> bool:
-        return self.error is not None
 
     def _run_tasks(self, numbers: list[int]) -> None:
         for number in numbers:
@@ -50,11 +47,9 @@ class _Job:
 
     def work(self, device: str, numbers: list[int]) -> None:
         try:
-            execute(device, self._run_tasks, (numbers,), self)
-        except Cancelled:
-            pass
+            self.execute(device, self._run_tasks, numbers)
         except BaseException as error:
-            self.error = self.error or error
+            self.cancel(error)
         finally:
             self.finished.put(None)
 
@@ -117,17 +112,17 @@ class ThreadsBackend(Backend):
             for _ in shares:
                 job.finished.get()
         except BaseException as error:
-            job.error = error
+            job.cancel(error)
             raise
-        if job.error is not None:
-            raise job.error
+        if job.reason is not None:
+            raise job.reason
         return job.results
 
     def run_python(self, tasks: Sequence[Task]) -> list[Any]:
         self.check_open()
-        return (
-            self.run(tasks) if len(tasks) <= 1 or inside_worker() else run_in_processes(tasks, self.workers)
-        )
+        if len(tasks) <= 1 or inside_worker() or not pool_is_usable():
+            return self.run(tasks)
+        return run_in_processes(tasks, self.workers)
 
     def run_peers(self, tasks: Sequence[Task]) -> list[Any]:
         self.check_open()

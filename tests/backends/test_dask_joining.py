@@ -212,12 +212,14 @@ def test_losses_on_a_cluster_that_does_not_replace_its_workers(tmp_path):
 )
 def test_workers_that_see_the_same_gpus_take_them_in_turn(visible, devices):
     from gpudds.runtime.dask.roster import Roster
-    from gpudds.runtime.dask.station import Profile
+    from gpudds.runtime.dask.station import Profile, install
 
-    answers = {
-        f"worker {k}": Profile(["cuda:0", "cuda:1"], ("host", seen), False) for k, seen in enumerate(visible)
-    }
-    client = SimpleNamespace(run=lambda *arguments, workers: answers)
+    answers = {f"worker {k}": Profile(("host", seen), False) for k, seen in enumerate(visible)}
+
+    def run(function, *arguments, workers):
+        return answers if function is install else {w: f"cuda:{arguments[1][w] % 2}" for w in workers}
+
+    client = SimpleNamespace(run=run)
     roster = Roster(SimpleNamespace(client=client, nannied=set(), wait=lambda work, workers: work()), "auto")
     roster.fill(list(answers))
     assert [seat.device for seat in roster.seats] == devices

@@ -209,8 +209,9 @@ def what_cannot_be_pickled_is_named(backend):
         backend.run([Task(1, threading.Lock)])
     with pytest.raises(TypeError, match="shard cannot be pickled"):
         backend.run([Task(2, repr, backend.keep([Task(1, threading.Lock)]))])
-    with pytest.raises(gd.GpuddsError, match="exception that cannot be pickled"):
+    with pytest.raises(Stubborn) as caught:
         backend.run([Task(1, stubborn)])
+    assert "lock object" in caught.value.lock
     for function in (partial(repr, Unloadable()), Unloadable):
         with pytest.raises(ValueError, match="not a number"):
             backend.run([Task(1, function)])

@@ -132,7 +132,7 @@ def test_three_hosts_trade_shards_and_messages_past_the_driver(hosts, tmp_path):
         import json
         import numpy as np
         import gpudds as gd
-        from gpudds.runtime.mpi import ranks
+        from gpudds.runtime.mpi import driver
 
         def program(peer, part):
             if peer.rank == 2:
@@ -144,7 +144,7 @@ def test_three_hosts_trade_shards_and_messages_past_the_driver(hosts, tmp_path):
             x = gd.random.normal((250_000, 10), seed=1, shards=(0, 250_000, 0)).repartition((0, 0, 250_000))
             return x, [gd.prcomp(x, retx=False).sdev.tolist(), gd.boot(x, "mean", 9, seed=1).t.tolist()]
 
-        ranks.usable_gpus = lambda device: [] if device == "cpu" else ["cuda:0", "cuda:1", "cuda:2"]
+        driver.own_device = lambda device, turn: "cpu" if device == "cpu" else f"cuda:{turn}"
         devices = gd.use_backend("mpi", device="cuda").devices
         gd.use_backend("mpi", device="cpu")
         x, ours = answers()

@@ -4,8 +4,10 @@ import os
 import shutil
 import threading
 from argparse import Namespace
+from enum import Enum
 from functools import partial
 from itertools import count
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -304,3 +306,44 @@ def test_a_programs_fingerprint_covers_its_code_and_the_data_that_it_reads():
     assert prints(source) not in changes
     assert prints(source, rate=Namespace(a=1)) != prints(source, rate=Namespace(a=2))
     assert prints(source, lock=threading.Thread()) == prints(source, lock=threading.Thread())
+
+
+def test_a_programs_fingerprint_covers_the_settings_that_it_reads_from_a_module():
+    def program(peer):
+        return config.RATE
+
+    config = ModuleType("config")
+    config.RATE = config.UNUSED = 1
+    before = program_fingerprints(program)
+    config.UNUSED = 2
+    assert program_fingerprints(program) == before
+    config.RATE = 2
+    assert program_fingerprints(program) != before
+
+
+@pytest.mark.backends
+@pytest.mark.parametrize("key", [None, "job"])
+def test_restored_objects_belong_to_the_resuming_scripts_classes(backend, tmp_path, key):
+    def script(answer):
+        class Phase(Enum):
+            LATE = 1
+
+        class State:
+            def __init__(self):
+                self.phase = Phase.LATE
+
+            def answer(self):
+                return answer
+
+        def program(peer):
+            if (state := peer.restored) is None:
+                peer.send(peer.rank, Phase.LATE)
+                peer.save(State())
+                return peer.sync()
+            return type(state) is State, state.phase is peer.messages[0] is Phase.LATE, state.answer()
+
+        return gd.bsp.run(program, checkpoint=gd.bsp.Checkpoint(tmp_path, key)).values
+
+    script("first")
+    mended = "second" if key else "first"
+    assert script(mended) == [(True, True, mended)] * backend.workers

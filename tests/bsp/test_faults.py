@@ -3,12 +3,16 @@ import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from importlib.util import module_from_spec, spec_from_file_location
 
 import numpy as np
 import pytest
 
 import gpudds as gd
-from gpudds.runtime.thread_peers import GRACE_SECONDS
+from gpudds.runtime.backend import Task
+from gpudds.runtime.cancellation import GRACE_SECONDS
+from tests.backends.dask_support import eventually
 from tests.support import run_script
 
 
@@ -107,24 +111,77 @@ def test_an_array_of_a_closed_or_different_backend_is_refused():
         gd.bsp.run(print, inner)
 
 
-def test_an_error_interrupts_a_thread_that_never_reaches_a_barrier():
-    started, stopped = threading.Event(), threading.Event()
+@pytest.mark.backends
+def test_an_exception_with_its_own_constructor_arrives_whole(backend, several):
+    class TwoArguments(Exception):
+        def __init__(self, a, b):
+            super().__init__(f"{a} and {b}")
+            self.b, self.lock = b, threading.Lock()
+
+    class Worded(Exception):
+        def __init__(self, a, b=2):
+            super().__init__(f"{a} and {b}")
+            self.b = b
+
+    def program(peer, kind):
+        if peer.rank == 1:
+            raise kind(1, 2)
+
+    for kind in (TwoArguments, Worded):
+        with pytest.raises(kind) as caught:
+            gd.bsp.run(program, kind)
+        assert (str(caught.value), caught.value.b, caught.value.rank) == ("1 and 2", 2, 1)
+
+
+def loop_until_stopped(folder):
+    try:
+        (folder / "started").touch()
+        while True:
+            time.sleep(0.001)
+    finally:
+        (folder / "stopped").touch()
+
+
+def fail_once_started(folder):
+    eventually((folder / "started").exists)
+    raise KeyError("failed")
+
+
+@pytest.mark.backends
+@pytest.mark.parametrize("looping", [0, 1])
+@pytest.mark.parametrize("kind", ["peers", "tasks"])
+def test_an_error_interrupts_work_that_never_looks_up(backend, several, tmp_path, kind, looping):
+    jobs = {looping: partial(loop_until_stopped, tmp_path), 1 - looping: partial(fail_once_started, tmp_path)}
+    run = {
+        "peers": lambda: gd.bsp.run(lambda peer: jobs.get(peer.rank, int)()),
+        "tasks": lambda: backend.run([Task(worker, jobs[worker]) for worker in (0, 1)]),
+    }
+    with pytest.raises(KeyError, match="failed"):
+        run[kind]()
+    eventually((tmp_path / "stopped").exists)
+
+
+@pytest.mark.backends
+def test_an_import_finishes_before_its_peer_is_interrupted(several, tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "import pathlib, time\n"
+        "pathlib.Path(__file__).with_name('started').touch()\n"
+        f"time.sleep({3 * GRACE_SECONDS})\n"
+        "pathlib.Path(__file__).with_name('imported').touch()\n"
+    )
 
     def program(peer):
+        if peer.rank == 0:
+            fail_once_started(tmp_path)
         if peer.rank == 1:
-            started.wait()
-            raise KeyError("failed")
-        try:
-            started.set()
-            while True:
-                time.sleep(0.001)
-        finally:
-            stopped.set()
+            spec = spec_from_file_location("slow", tmp_path / "slow.py")
+            spec.loader.exec_module(module_from_spec(spec))
+            loop_until_stopped(tmp_path)
 
-    with gd.use_backend("threads", workers=2):
-        with pytest.raises(KeyError, match="failed"):
-            gd.bsp.run(program)
-        assert stopped.wait(20)
+    with pytest.raises(KeyError, match="failed"):
+        gd.bsp.run(program)
+    eventually((tmp_path / "stopped").exists)
+    assert (tmp_path / "imported").exists()
 
 
 def test_a_slow_cleanup_is_not_interrupted():

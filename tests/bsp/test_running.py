@@ -179,3 +179,14 @@ def test_the_manuals_examples_run():
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/supersteps.md").read_text(), re.DOTALL)
     assert len(blocks) == 3
     exec("\n".join(blocks), {"__name__": "__main__"})
+
+
+@pytest.mark.backends
+def test_a_part_keeps_the_memory_order_that_its_bits_depend_on(backend):
+    def totals():
+        return gd.bsp.run(lambda peer, part: part.sum(axis=0).tobytes(), gd.asarray(data)).values
+
+    data = np.asfortranarray(np.random.default_rng(0).standard_normal((5_000, 4)))
+    found = totals()
+    with gd.use_backend("threads", workers=backend.workers):
+        assert found == totals()

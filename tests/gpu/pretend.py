@@ -3,7 +3,6 @@
 import pkgutil
 import sys
 from contextlib import contextmanager
-from functools import partial
 from importlib import import_module
 
 import numpy as np
@@ -57,6 +56,10 @@ def _binary(kernel, signature, capability):
     return compiler.Binary(kernel.function.__name__, (kernel, signature), "")
 
 
+def _probe(turn=None, trial=True):
+    return Gpus(tuple(range(standin.DEVICES)) if turn is None else (turn % standin.DEVICES,), True, None)
+
+
 def _forget_devices():
     launch._load.cache_clear()
     launch.multiprocessors.cache_clear()
@@ -81,7 +84,7 @@ def pretend_gpus():
             if hasattr(module, "cupy"):
                 patch.setattr(module, "cupy", standin.cupy)
         patch.setattr(launch, "_binary", _binary)
-        patch.setattr(devices, "probe_gpus", partial(Gpus, tuple(range(standin.DEVICES)), True, None))
+        patch.setattr(devices, "probe_gpus", _probe)
         _forget_devices()
         try:
             yield standin.cupy

@@ -37,7 +37,7 @@ class Apart(ThreadsBackend):
 
     def __init__(self, devices, **traits):
         super().__init__(devices)
-        self.traits = traits
+        self.traits = {"encrypted": False} | traits
 
     def _call(self, function, channel, *refs):
         def exchange(outgoing):
@@ -279,7 +279,6 @@ def test_nccl_carries_large_collectives_and_connects_once(mock_nccl):
         (["cuda:0", "cuda:0"], 1, {}, "1", False),
         (["cuda:0", "cpu"], 1, {}, "1", False),
         (THREE_GPUS, 1, {}, "0", False),
-        (THREE_GPUS, 3, {}, "1", False),
         (THREE_GPUS, 3, {"encrypted": True}, "1", False),
         (THREE_GPUS, 3, {"encrypted": False}, "1", True),
     ],

@@ -129,3 +129,18 @@ assert not probe.probe_gpus().usable
 assert not {{"cupy", "numba", "cuda.core"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_worker_process_touches_only_its_own_card(machine, monkeypatch):
+    def trial(ordinal):
+        touched.append(ordinal)
+        return "GPU 2 is broken" if ordinal == 2 else None
+
+    touched = []
+    machine(count=3)
+    monkeypatch.setattr(probe, "_trial_problem", trial)
+    assert devices.usable_gpus("auto", trial=False) == ["cuda:0", "cuda:1", "cuda:2"]
+    assert [devices.own_device("auto", turn) for turn in (0, 1, 4)] == ["cuda:0", "cuda:1", "cuda:1"]
+    assert touched == [0, 1, 1]
+    with pytest.warns(UserWarning, match="GPU 2 is broken"):
+        assert devices.own_device("cuda", 2) == "cuda:0"

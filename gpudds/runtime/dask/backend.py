@@ -9,8 +9,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
-import numpy as np
-
 from gpudds.runtime.backend import Backend, Ref, Task
 from gpudds.runtime.dask import recovery
 from gpudds.runtime.dask.jobs import attempt
@@ -19,6 +17,7 @@ from gpudds.runtime.dask.roster import Roster
 from gpudds.runtime.dask.shards import Call, Origin, Shard, describe_sent, made_by, pickled_calls
 from gpudds.runtime.dask.wire import KEEP, PEERS, RUN, Disrupted
 from gpudds.runtime.errors import BackendError, WorkerLostError
+from gpudds.runtime.pickling import contiguous
 from gpudds.runtime.worker import make_resident
 
 T = TypeVar("T")
@@ -31,15 +30,6 @@ _open: "weakref.WeakSet[DaskBackend]" = weakref.WeakSet()
 
 def _unchanged(value: Any) -> Any:
     return value
-
-
-def _contiguous(value: Any) -> Any:
-    """NumPy would copy a strided array into the pickle, several times over and always by rows."""
-    if not isinstance(value, np.ndarray) or value.flags.forc:
-        return value
-    copy = value.copy(order="K")
-    copy.flags.writeable = value.flags.writeable
-    return copy
 
 
 class DaskBackend(Backend):
@@ -115,7 +105,7 @@ class DaskBackend(Backend):
     def put(self, values: Sequence[Any], owners: Sequence[int], *, resident: bool = True) -> list[Ref]:
         place = make_resident if resident else _unchanged
         tasks = [
-            Task(owner, partial(place, _contiguous(value)))
+            Task(owner, partial(place, contiguous(value)))
             for value, owner in zip(values, owners, strict=True)
         ]
         calls = pickled_calls(tasks, "the data")

@@ -8,26 +8,25 @@ from typing import Any
 
 from distributed.comm import connect
 
+from gpudds.runtime.cancellation import Cancellation
 from gpudds.runtime.dask.wire import Disrupted, packed, unpacked
 from gpudds.runtime.errors import BackendError, Cancelled
 from gpudds.runtime.pickling import dumps, loads
 
 REMEMBERED_SHARES = 10_000
+CLEAR_PROTOCOLS = ("tcp://", "ucx://", "ucxx://", "ws://", "inproc://")
 
 
-class Share:
+class Share(Cancellation):
     """One worker's part in a job: its flag of cancellation, and what each peer has sent it."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.inboxes: defaultdict[int, SimpleQueue[Any]] = defaultdict(SimpleQueue)
         self.peers: Sequence[str] = ()
-        self.stopped: BaseException | None = None
 
-    def is_set(self) -> bool:
-        return self.stopped is not None
-
-    def stop(self, reason: BaseException) -> None:
-        self.stopped = self.stopped or reason
+    def cancel(self, reason: BaseException) -> None:
+        super().cancel(reason)
         for sender in range(len(self.peers)):
             self.inboxes[sender].put(None)
 
@@ -48,7 +47,7 @@ class Post:
 
     def end(self, job: str, rank: int) -> None:
         if share := self._shares.pop((job, rank), None):
-            share.stop(Cancelled())
+            share.cancel(Cancelled())
         self._ended[job, rank] = None
         if len(self._ended) > REMEMBERED_SHARES:
             del self._ended[next(iter(self._ended))]
@@ -90,7 +89,7 @@ class Post:
     def _broken(self, address: str, error: Exception) -> None:
         for share in self._shares.values():
             if address in share.peers:
-                share.stop(
+                share.cancel(
                     Disrupted(f"{self.worker.contact_address} lost its connection to {address}: {error}")
                 )
 
@@ -102,7 +101,7 @@ class DaskChannel:
 
     def __init__(self, post: Post, share: Share, job: str, rank: int) -> None:
         self.rank, self.size = rank, len(share.peers)
-        self.encrypted = not all(address.startswith("tcp://") for address in share.peers)
+        self.encrypted = not all(address.startswith(CLEAR_PROTOCOLS) for address in share.peers)
         self._post, self._share, self._job = post, share, job
         self._others = {other: share.inboxes[other] for other in range(self.size) if other != rank}
 

@@ -20,6 +20,7 @@ from gpudds.runtime.errors import BackendError
 
 # Given no host, Dask listens on every interface and probes an outside address to learn its own.
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+NCCL_ON_LOOPBACK = {"NCCL_SOCKET_IFNAME": "=lo"}
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 PR_SET_PDEATHSIG = 1
 
@@ -52,11 +53,12 @@ class LocalWorkers:
         self._closed = False
 
     def _spawn(self) -> psutil.Popen:
+        path = os.pathsep.join(map(os.path.abspath, sys.path))
         # A session of its own keeps the terminal's Ctrl-C from killing the worker.
         process = psutil.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
-            env=os.environ | ONE_THREAD | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            env=NCCL_ON_LOOPBACK | os.environ | ONE_THREAD | {"PYTHONPATH": path},
             start_new_session=True,
         )
         with process.stdin as pipe:

@@ -2,20 +2,22 @@
 
 import time
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
-from typing import NamedTuple
+from itertools import count
+from typing import Any, NamedTuple
 
 from gpudds.runtime.dask.link import Link
-from gpudds.runtime.dask.station import Profile, install
+from gpudds.runtime.dask.station import Profile, install, take_device
 from gpudds.runtime.dask.wire import Disrupted
 from gpudds.runtime.errors import BackendError, GpuddsError, WorkerLostError
-from gpudds_kernels.arrays import CPU
 
 
 class Seat(NamedTuple):
     address: str
     device: str
+    turn: int
+    """Its number among the workers that see the same GPUs."""
 
 
 class Roster:
@@ -36,27 +38,34 @@ class Roster:
                 return found
             time.sleep(0.05)
 
+    def _run(self, addresses: list[str], function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+        run = partial(self.link.client.run, function, *arguments, workers=addresses)
+        try:
+            return self.link.wait(run, addresses)
+        except (GpuddsError, Disrupted):
+            raise
+        except Exception as error:
+            raise BackendError(f"every Dask worker needs this version of gpudds: {error!r}") from error
+
     def prepare(self, addresses: Collection[str]) -> None:
         """Add the handlers to the workers that lack them."""
         if new := [address for address in addresses if address not in self._installed]:
-            run = partial(self.link.client.run, install, self._device, workers=new)
-            try:
-                self._installed.update(self.link.wait(run, new))
-            except (GpuddsError, Disrupted):
-                raise
-            except Exception as error:
-                raise BackendError(f"every Dask worker needs this version of gpudds: {error!r}") from error
+            self._installed.update(self._run(new, install))
             self.link.nannied.update(address for address in new if self._installed[address].nannied)
 
-    def _seat(self, address: str, taken: Collection[Seat]) -> Seat:
-        gpus, neighbours, _ = self._installed[address]
-        users = Counter(s.device for s in taken if self._installed[s.address].neighbours == neighbours)
-        return Seat(address, min(gpus, key=users.__getitem__, default=CPU))
+    def _new_seats(self, addresses: Collection[str], taken: Collection[Seat]) -> list[Seat]:
+        self.prepare(addresses)
+        used = {(self._installed[seat.address].neighbours, seat.turn) for seat in taken}
+        turns = {}
+        for address in addresses:
+            neighbours = self._installed[address].neighbours
+            turns[address] = next(turn for turn in count() if (neighbours, turn) not in used)
+            used.add((neighbours, turns[address]))
+        devices = self._run(list(turns), take_device, self._device, turns)
+        return [Seat(address, devices[address], turn) for address, turn in turns.items()]
 
     def fill(self, addresses: Collection[str]) -> None:
-        self.prepare(addresses)
-        for address in addresses:
-            self.seats += (self._seat(address, self.seats),)
+        self.seats = tuple(self._new_seats(addresses, ()))
 
     def drop(self, addresses: Collection[str], *, frozen: bool) -> None:
         """A frozen worker of another's cluster is welcome back, with its shards, should it thaw."""
@@ -89,8 +98,7 @@ class Roster:
             if number in kept:
                 continue
             if spares:
-                self.prepare(spares[:1])
-                kept[number] = self._seat(spares.pop(0), kept.values())
+                (kept[number],) = self._new_seats([spares.pop(0)], kept.values())
             else:
                 kept[number] = (
                     seat if seat.address not in self.lost else Counter(kept.values()).most_common()[-1][0]

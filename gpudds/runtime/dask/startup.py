@@ -13,7 +13,7 @@ from gpudds.runtime.dask.link import Link
 from gpudds.runtime.dask.local import LocalWorkers
 from gpudds.runtime.dask.roster import Roster
 from gpudds.runtime.dask.wire import Disrupted
-from gpudds.runtime.devices import device_choice, local_devices
+from gpudds.runtime.devices import device_choice, usable_gpus, worker_count
 from gpudds.runtime.errors import BackendError, WorkerLostError
 from gpudds_kernels.arrays import CPU
 
@@ -33,15 +33,18 @@ def _undone_on_error() -> Iterator[ExitStack]:
 def start_local(
     workers: int | None, device: str | None, security: Any, timeout: float, dashboard: bool, default: bool
 ) -> Roster:
-    devices = local_devices(workers, device)
+    gpus = usable_gpus(device, trial=False)  # A trial would leave the driver a context on every card.
+    count = worker_count(workers, gpus)
     with _undone_on_error() as undo:
         local = LocalWorkers(security, dashboard)
         undo.callback(local.close)
         client = Client(local.cluster, set_as_default=default, direct_to_workers=True)
         undo.callback(client.close)
-        roster = Roster(Link(client, timeout, owned=True, local=local), CPU if CPU in devices else "cuda")
-        roster.link.wait(partial(local.provide, len(devices)))
-        roster.fill(roster.available(len(devices)))
+        roster = Roster(
+            Link(client, timeout, owned=True, local=local), device_choice(device) if gpus else CPU
+        )
+        roster.link.wait(partial(local.provide, count))
+        roster.fill(roster.available(count))
     return roster
 
 

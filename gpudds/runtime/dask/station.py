@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from gpudds.runtime.dask.channel import DaskChannel, Post, Share
 from gpudds.runtime.dask.wire import KEEP, PEERS, Disrupted, Reply, failure_in, packed, reply_for, unpacked
-from gpudds.runtime.devices import usable_gpus
+from gpudds.runtime.devices import own_device
 from gpudds.runtime.errors import Cancelled
 from gpudds.runtime.pickling import dumps, loads
-from gpudds.runtime.worker import check_cancelled, execute
+from gpudds.runtime.worker import check_cancelled
 
 POLL_SECONDS = 0.25
 
@@ -89,9 +89,9 @@ class Station:
         self, order: dict[str, Any], held: dict[Any, Any], channel: DaskChannel | None, share: Share
     ) -> Reply:
         try:
-            return {"values": execute(order["device"], self._call_all, (order, held, channel), share)}
+            return {"values": share.execute(order["device"], self._call_all, order, held, channel)}
         except BaseException as error:
-            return reply_for(share.stopped or error)
+            return reply_for(error if share.reason is None else share.reason)
 
     async def work(self, comm: Any, job: str, rank: int, **order: Any) -> Reply:
         """Make the calls in `order`, and reply with their results or keep those as Dask's data."""
@@ -125,15 +125,17 @@ class Station:
 
 
 class Profile(NamedTuple):
-    gpus: list[str]
     neighbours: Any
     """Equal for workers that see the same GPUs in the same order. dask-cuda puts each worker's own first."""
     nannied: bool
 
 
-async def install(device: str, dask_worker: Any) -> Profile:
+async def install(dask_worker: Any) -> Profile:
     """Add the handlers, once."""
     if "gpudds" not in dask_worker.extensions:
         dask_worker.extensions["gpudds"] = Station(dask_worker)
-    gpus = await asyncio.to_thread(usable_gpus, device)
-    return Profile(gpus, (dask_worker.ip, os.environ.get("CUDA_VISIBLE_DEVICES")), bool(dask_worker.nanny))
+    return Profile((dask_worker.ip, os.environ.get("CUDA_VISIBLE_DEVICES")), bool(dask_worker.nanny))
+
+
+async def take_device(device: str, turns: dict[str, int], dask_worker: Any) -> str:
+    return await asyncio.to_thread(own_device, device, turns[dask_worker.contact_address])

@@ -20,11 +20,11 @@ from mpi4py.run import set_abort_status
 from gpudds.runtime import threads
 from gpudds.runtime.arguments import checked_integer
 from gpudds.runtime.backend import Backend, Task
-from gpudds.runtime.devices import device_choice
+from gpudds.runtime.devices import device_choice, own_device
 from gpudds.runtime.mpi.interrupts import Interrupts
 from gpudds.runtime.mpi.job import Job, Share
 from gpudds.runtime.mpi.post import NO_JOB, Frames, Post
-from gpudds.runtime.mpi.ranks import RanksBackend, Turns, before_mpi_ends, own_device
+from gpudds.runtime.mpi.ranks import RanksBackend, Turns, before_mpi_ends
 from gpudds.runtime.pickling import dumps, loads
 from gpudds_kernels.arrays import CPU
 

@@ -48,6 +48,7 @@ class Job:
     """Also the `Channel` of this rank's peer, and the flag that cancels its tasks."""
 
     shares_memory = False
+    encrypted = False
 
     def __init__(self, post: Post, number: int, ranks: Sequence[int], interrupts: Interrupts) -> None:
         self.rank, self.size = post.rank, len(ranks)

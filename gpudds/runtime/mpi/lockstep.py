@@ -17,13 +17,14 @@ from mpi4py import MPI
 from mpi4py.run import set_abort_status
 
 from gpudds.runtime.backend import Ref, Task
+from gpudds.runtime.devices import own_device
 from gpudds.runtime.errors import BackendError
 from gpudds.runtime.in_step import InStep
 from gpudds.runtime.mpi.driver import has_followers
 from gpudds.runtime.mpi.interrupts import Interrupts
 from gpudds.runtime.mpi.job import GRACE_SECONDS, Job, Share
 from gpudds.runtime.mpi.post import Post
-from gpudds.runtime.mpi.ranks import RanksBackend, Turns, before_mpi_ends, own_device
+from gpudds.runtime.mpi.ranks import RanksBackend, Turns, before_mpi_ends
 from gpudds.runtime.pickling import dumps, loads
 from gpudds.runtime.tiles import as_array
 from gpudds_kernels.arrays import CPU, Compressed, activated, device_of, is_array, to_host

@@ -15,18 +15,11 @@ import numpy as np
 from mpi4py import MPI
 
 from gpudds.runtime.backend import Backend, Ref, Task
-from gpudds.runtime.devices import usable_gpus
 from gpudds.runtime.errors import BackendError
 from gpudds.runtime.in_step import adopt
 from gpudds.runtime.mpi.job import Call, Share, on_host
-from gpudds.runtime.pickling import dumps, loads
-from gpudds_kernels.arrays import CPU, is_array
-
-
-def own_device(device: str | None, rank_in_host: int) -> str:
-    """More ranks than GPUs share them in turn."""
-    gpus = usable_gpus(device)
-    return gpus[rank_in_host % len(gpus)] if gpus else CPU
+from gpudds.runtime.pickling import contiguous, dumps, loads
+from gpudds_kernels.arrays import is_array
 
 
 def before_mpi_ends(stop: Callable[[], None]) -> None:
@@ -142,7 +135,8 @@ class RanksBackend(Backend):
         tasks = []
         for value, owner in zip(values, owners, strict=True):
             travels = self._travels_to(owner)
-            tasks.append(Task(owner, partial(_take, on_host(value) if travels else value, resident, travels)))
+            sent = contiguous(on_host(value)) if travels else value
+            tasks.append(Task(owner, partial(_take, sent, resident, travels)))
         return self.keep(tasks)
 
     def keep(self, tasks: Sequence[Task]) -> list[Ref]:

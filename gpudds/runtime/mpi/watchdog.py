@@ -7,7 +7,6 @@ breaks into it as Ctrl-C would. SIGURG is ignored by default, so one that comes 
 import signal
 import threading
 import time
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -16,10 +15,7 @@ from typing import Protocol
 
 from mpi4py import MPI
 
-TICK_SECONDS = 0.5
-
-FRAGILE = ("importlib", "numba", "llvmlite")
-"""An import or a compilation that is cut short can leave the process broken, so it may finish."""
+from gpudds.runtime.cancellation import GRACE_SECONDS, can_interrupt
 
 
 class Watched(Protocol):
@@ -35,20 +31,14 @@ _watched: Watched | None = None
 
 
 def _on_signal(number: int, frame: FrameType | None) -> None:
-    for caller, _ in traceback.walk_stack(frame):
-        module = caller.f_globals.get("__name__") or ""
-        if module.startswith(FRAGILE):
-            return
-        if module.startswith(f"{__package__}.job"):
-            break
-    if _watched is not None:
+    if _watched is not None and can_interrupt(frame):
         _watched.break_in()
 
 
 def _watch(main_thread: int) -> None:
     before = None
     while True:
-        time.sleep(TICK_SECONDS)
+        time.sleep(GRACE_SECONDS)
         with _lock:
             if _watched is not None and id(_watched) == before and _watched.has_news():
                 signal.pthread_kill(main_thread, signal.SIGURG)

@@ -90,8 +90,12 @@ def _trial_problem(ordinal: int) -> str | None:
     return None if sums == [6, 9] else f"GPU {ordinal} gives {sums} for a test sum of [6, 9]"
 
 
-def probe_gpus() -> Gpus:
-    """Try each visible GPU. Ordinals are CUDA's, so they count only what CUDA_VISIBLE_DEVICES leaves."""
+def probe_gpus(*, turn: int | None = None, trial: bool = True) -> Gpus:
+    """Try each visible GPU. Ordinals are CUDA's, so they count only what CUDA_VISIBLE_DEVICES leaves.
+
+    A trial leaves a context, and its memory, on the card. With `turn`, trials start at that GPU, counting
+    round, and end at the first that works. Without `trial`, no card is touched.
+    """
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     none = "no GPU was found" if visible is None else f"CUDA_VISIBLE_DEVICES={visible!r} leaves no GPU"
     if visible is not None and visible.strip()[:1] in ("", "-"):
@@ -108,6 +112,13 @@ def probe_gpus() -> Gpus:
         return Gpus((), False, none)
     if problem := _software_problem(_ask(driver.cuDriverGetVersion) // 1000):
         return Gpus((), True, problem)
-    problems = [_trial_problem(ordinal) for ordinal in range(count)]
-    usable = tuple(ordinal for ordinal, problem in enumerate(problems) if not problem)
-    return Gpus(usable, True, "; ".join(filter(None, problems)) or None)
+    usable, problems = [], []
+    for step in range(count):
+        ordinal = (step + (turn or 0)) % count
+        if trial and (problem := _trial_problem(ordinal)):
+            problems.append(problem)
+            continue
+        usable.append(ordinal)
+        if turn is not None:
+            break
+    return Gpus(tuple(usable), True, "; ".join(problems) or None)
