@@ -201,7 +201,8 @@ def observations(
     _check_shape(source.shape, source.dtype, least_rows)
     n, values = source.shape[0], prod(source.shape)
     backend = current_backend()
-    if (home := home_device(data)) != CPU and backend.shares_memory and home in backend.devices:
+    home = home_device(data)
+    if home != CPU and backend.shares_memory and home in backend.devices:
         backend = inline_backend(home)  # One pass where it lies beats a copy to another GPU.
     elif not backend.shares_memory and values * passes < 8 * layout.LEAST_SHARD_VALUES:
         backend = inline_backend(CPU)

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -27,6 +26,9 @@ ROUND_SECONDS = 2.0
 
 Outputs = Callable[[np.ndarray], Iterator[Any]]
 """Yields the function's result for each of some numbers. It carries the data, and travels to the workers."""
+
+Job = Callable[[np.ndarray], np.ndarray]
+"""Like `Outputs`, but gives all the results at once, a row for each number."""
 
 
 def as_vector(output: Any) -> np.ndarray:
@@ -64,41 +66,37 @@ def first_call(call: Callable[[], Any]) -> tuple[np.ndarray, Names]:
     return vector, output_names(output)
 
 
-@dataclass(frozen=True)
-class _Job:
-    outputs: Outputs
-    width: int
-    place: str
-
-    def run(self, numbers: np.ndarray) -> np.ndarray:
-        results, outputs = np.empty((len(numbers), self.width)), self.outputs(numbers)
-        for k in range(len(numbers)):
-            check_cancelled()
-            try:
-                output = next(outputs)
-                if self.width == 1 and isinstance(output, float):
-                    results[k, 0] = output
-                    continue
-                vector = as_vector(output)
-            except Exception as error:
-                where = self.place.format(numbers[k])
-                raise StatisticError(
-                    f"the statistic failed on {where}: {type(error).__name__}: {error}"
-                ) from error
-            if len(vector) != self.width:
-                where = self.place.format(numbers[k])
-                raise StatisticError(
-                    f"the statistic gave {len(vector)} values on {where}, but {self.width} on the data"
-                )
-            results[k] = vector
-        return results
+def failure(where: str, error: Exception) -> StatisticError:
+    return StatisticError(f"the statistic failed on {where}: {type(error).__name__}: {error}")
 
 
-def _run_part(numbers: np.ndarray, job: _Job) -> np.ndarray:
-    return job.run(numbers)
+def wrong_length(where: str, length: int, width: int) -> StatisticError:
+    return StatisticError(f"the statistic gave {length} values on {where}, but {width} on the data")
 
 
-def _can_travel(job: _Job, backend: Backend) -> bool:
+def _one_by_one(outputs: Outputs, width: int, place: str, numbers: np.ndarray) -> np.ndarray:
+    results, each = np.empty((len(numbers), width)), outputs(numbers)
+    for k in range(len(numbers)):
+        check_cancelled()
+        try:
+            output = next(each)
+            if width == 1 and isinstance(output, float):
+                results[k, 0] = output
+                continue
+            vector = as_vector(output)
+        except Exception as error:
+            raise failure(place.format(numbers[k]), error) from error
+        if len(vector) != width:
+            raise wrong_length(place.format(numbers[k]), len(vector), width)
+        results[k] = vector
+    return results
+
+
+def _run_part(numbers: np.ndarray, job: Job) -> np.ndarray:
+    return job(numbers)
+
+
+def _can_travel(job: Job, backend: Backend) -> bool:
     """On this machine, a function that cannot be pickled can still run where it is."""
     try:
         dumps(job, "the statistic")
@@ -109,29 +107,39 @@ def _can_travel(job: _Job, backend: Backend) -> bool:
     return True
 
 
-def call_each(outputs: Outputs, count: int, width: int, place: str, *, share: bool = True) -> np.ndarray:
-    """(count, width): the results for `range(count)`. `place.format(number)` names a call in an error."""
-    job, backend, results = _Job(outputs, width, place), current_backend(), [np.empty((0, width))]
+def _split(numbers: np.ndarray, parts: int, step: int) -> list[np.ndarray]:
+    steps = -(-len(numbers) // step)
+    return np.split(numbers, [step * (steps * k // parts) for k in range(1, parts)])
+
+
+def run_job(job: Job, count: int, *, step: int = 1, share: bool = True) -> np.ndarray:
+    """`job(np.arange(count))`, in parts that start at multiples of `step`. No process runs two at once."""
+    backend, results = current_backend(), []
     done, start = 0, time.perf_counter()
     while done < count and time.perf_counter() - start < TRIAL_SECONDS:
-        results.append(job.run(np.arange(done, min(2 * done + 1, count))))
+        results.append(job(np.arange(done, min(2 * done + step, count))))
         done += len(results[-1])
     # Ranks that run the script in step must decide alike, so they take the first one's figures.
     done, seconds, results = backend.agree((done, (time.perf_counter() - start) / max(done, 1), results))
-    rest = np.arange(done, count)
+    if done == count:
+        return np.concatenate(results)
+    rest, steps = np.arange(done, count), -(-(count - done) // step)
     seconds *= len(rest)
     shared = share and backend.workers > 1 and seconds > LEAST_SHARED_SECONDS and _can_travel(job, backend)
-    workers = min(backend.workers, len(rest)) if shared else 1
-    rounds = np.array_split(
-        rest, max(min(int(seconds / workers / ROUND_SECONDS), len(rest) // workers, MOST_ROUNDS), 1)
-    )
+    workers = min(backend.workers, steps) if shared else 1
+    rounds = max(min(int(seconds / workers / ROUND_SECONDS), steps // workers, MOST_ROUNDS), 1)
     refs = backend.put([job] * workers, range(workers), resident=False) if shared else []
-    for numbers in with_progress(rounds, done):
+    for numbers in with_progress(_split(rest, rounds, step), done):
         if shared:
-            parts = enumerate(np.array_split(numbers, workers))
+            parts = enumerate(_split(numbers, workers, step))
             results += backend.run_python(
                 [Task(k, partial(_run_part, part), (refs[k],)) for k, part in parts]
             )
         else:
-            results.append(job.run(numbers))
+            results.append(job(numbers))
     return np.concatenate(results)
+
+
+def call_each(outputs: Outputs, count: int, width: int, place: str, *, share: bool = True) -> np.ndarray:
+    """(count, width): the results for `range(count)`. `place.format(number)` names a call in an error."""
+    return run_job(partial(_one_by_one, outputs, width, place), count, share=share)

@@ -20,26 +20,50 @@ def _without_groups(function: Function, groups: np.ndarray, numbers: np.ndarray)
     return (function.of_subset(groups != number) for number in numbers)
 
 
-def _group_influence(function: Function, groups: np.ndarray, counts: np.ndarray, width: int) -> np.ndarray:
-    """Each group's influence. Stratum s has `counts[s]` groups, at least 2; other units are in group -1."""
+def influence_of(left_out: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Each group's influence, from the statistic without it, or its move. Stratum s has `counts[s]`."""
     if not len(counts):
-        return np.zeros((0, width))
-    place = "the data without its jackknife group {}"
-    left_out = call_each(partial(_without_groups, function, groups), int(counts.sum()), width, place)
+        return left_out
     with np.errstate(all="ignore"):
         moves = centred_in_strata(left_out - left_out[0], np.r_[0, counts.cumsum()])
     return -moves * np.repeat(1 - 1 / counts, counts)[:, None]
 
 
+def random_places(offsets: np.ndarray) -> np.ndarray:
+    """Each unit's place in one fixed shuffle of its stratum. Groups made from it ignore the data's order."""
+    shuffled = Permutation((0, 0), offsets).indices(np.zeros(1, np.int64))[0]
+    return shuffled - offsets[:-1].repeat(np.diff(offsets))
+
+
+def deletable(offsets: np.ndarray) -> np.ndarray:
+    """Whether each unit has another in its stratum. No resample lacks one that is alone."""
+    sizes = np.diff(offsets)
+    return np.repeat(sizes > 1, sizes)
+
+
+def _without_units(
+    function: Function, units: np.ndarray, t0: np.ndarray, numbers: np.ndarray
+) -> Iterator[Any]:
+    every = np.arange(len(units))
+    return (t0 if unit < 0 else function.of_subset(every != unit) for unit in units[numbers].tolist())
+
+
+def left_out_values(function: Function, t0: np.ndarray) -> np.ndarray:
+    """(units, outputs): the statistic without each deletable unit, from one call for each, or else `t0`."""
+    units, movable = function.units, deletable(function.units.offsets)
+    kind = "row" if units.of_clusters is None else "cluster"
+    # Numbering the calls as the user numbers the units lets an error name the right one.
+    order = units.in_user_order(np.arange(len(movable)))
+    outputs = partial(_without_units, function, np.where(movable[order], order, -1), t0)
+    return units.in_unit_order(call_each(outputs, len(order), len(t0), f"the data without {kind} {{}}"))
+
+
 def jackknife_influence(function: Function, width: int) -> np.ndarray:
-    """(units, outputs): each unit's influence, from one call for each. One alone in its stratum has none."""
-    sizes = np.diff(function.units.offsets)
-    movable = np.repeat(sizes > 1, sizes)
-    influence = np.zeros((len(movable), width))
-    influence[movable] = _group_influence(
-        function, np.where(movable, movable.cumsum() - 1, -1), sizes[sizes > 1], width
-    )
-    return influence
+    """(units, outputs): each unit's influence. One alone in its stratum has none."""
+    offsets = function.units.offsets
+    values, movable, sizes = left_out_values(function, np.zeros(width)), deletable(offsets), np.diff(offsets)
+    values[movable] = influence_of(values[movable], sizes[sizes > 1])
+    return values
 
 
 def jackknife_acceleration(function: Function, width: int) -> np.ndarray:
@@ -52,11 +76,13 @@ def jackknife_acceleration(function: Function, width: int) -> np.ndarray:
     used = (np.diff(np.floor(np.r_[0.5, 0.5 + chances.cumsum()])) > 0) & (sizes > 1)
     counts = np.where(used, np.maximum(shares.round(), 2), 0).astype(np.int64)
     stratum = np.repeat(np.arange(len(sizes)), sizes)
-    places = Permutation((0, 0), offsets).indices(np.zeros(1, np.int64))[0] - offsets[stratum]
+    places = random_places(offsets)
     groups = np.where(
         used[stratum], (counts.cumsum() - counts)[stratum] + places % counts.clip(1)[stratum], -1
     )
-    influence = _group_influence(function, groups, counts[used], width)
+    outputs, place = partial(_without_groups, function, groups), "the data without its jackknife group {}"
+    left_out = call_each(outputs, int(counts.sum()), width, place) if used.any() else np.zeros((0, width))
+    influence = influence_of(left_out, counts[used])
     weights = np.repeat(1 / chances[used], counts[used])
     with np.errstate(all="ignore"):
         return acceleration_of(weights @ influence**2, weights @ influence**3)

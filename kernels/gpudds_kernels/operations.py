@@ -84,6 +84,11 @@ def column_sums(x: Array, origin: Array | None, skip_nan: bool) -> Array:
     return _kernels(x, "columns").column_sums(x, origin, skip_nan)
 
 
+def add_down(x: Array) -> None:
+    """Replace `x`, of any type and with at least one element, by its running sums along the first axis."""
+    _kernels(x, "columns").add_down(x)
+
+
 def tall_product(a: Array, b: Array, out: Array) -> None:
     """Write `a @ b` into `out`, which has the type of `a`. `b` is a small vector or matrix beside them."""
     _kernels(a, "product").tall_product(a, b, out)

@@ -291,12 +291,18 @@ def _asnumpy(a, order="C"):
     return a.get(order) if isinstance(a, ndarray) else np.asarray(a, order=order)
 
 
+def _from_dlpack(array):
+    """Another library's pretend tensor exports host memory, and says that it is on a GPU."""
+    hidden = array.hidden if isinstance(array, ndarray) else np.from_dlpack(array)
+    return ndarray(hidden, array.__dlpack_device__()[1])
+
+
 cupy = namespace(
     real_cupy,
     np,
     ndarray=ndarray,
     asnumpy=_asnumpy,
-    from_dlpack=lambda array: ndarray(array.hidden, array.device.id),
+    from_dlpack=_from_dlpack,
     linalg=namespace(real_cupy.linalg, np.linalg),
     random=namespace(real_cupy.random, None, default_rng=_generator),
     cuda=namespace(real_cupy.cuda, None, Device=Device),

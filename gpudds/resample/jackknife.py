@@ -1,0 +1,130 @@
+"""`gd.jackknife`: the statistic without each row or cluster in turn."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpudds.containers.darray import Names
+from gpudds.containers.labelled import pandas_frame, text_table
+from gpudds.resample.boot import design_of, groups_of, refuse_numpy_function, refuse_options
+from gpudds.resample.calls import first_call
+from gpudds.resample.deletion import deletable, left_out_values
+from gpudds.resample.design import Units
+from gpudds.resample.errors import warn
+from gpudds.resample.functions import STYPES, Function, whole_sample
+from gpudds.resample.intervals import output_labels
+from gpudds.resample.result import Summary, names_to_report
+from gpudds.resample.sample import Sample
+from gpudds.resample.statistics.base import Statistic
+from gpudds.resample.statistics.downdating import LeaveOut
+from gpudds.resample.statistics.named import as_statistic
+from gpudds.resample.table import Table
+from gpudds.runtime.arguments import checked_choice
+from gpudds.runtime.blas import one_blas_thread
+
+_COLUMNS = ("original", "bias", "std. error")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Jackknife:
+    """`t0`, `bias` and `se` are (k,). The rest have a row for each row, or each cluster in sorted order."""
+
+    t0: np.ndarray
+    values: np.ndarray
+    """The statistic without each one."""
+    bias: np.ndarray
+    se: np.ndarray
+    pseudo_values: np.ndarray
+    """m t0 - (m - 1) value, where m is the size of the stratum."""
+    influence: np.ndarray
+    """Centred in each stratum, and scaled as `Boot.influence` is. `gd.boot_ci` takes them."""
+    names: Names
+    n_failed: int
+    """The number of deletions that leave an output that is not finite."""
+
+    def to_frame(self) -> Any:
+        labels = output_labels(self.names, len(self.t0))
+        return pandas_frame(np.c_[self.t0, self.bias, self.se], labels, _COLUMNS)
+
+    def summary(self) -> Summary:
+        cells = [[f"{value:.7g}" for value in row] for row in np.c_[self.t0, self.bias, self.se]]
+        table = text_table(cells, output_labels(self.names, len(cells)), _COLUMNS)
+        failed = f", {self.n_failed:,} of them not finite" * bool(self.n_failed)
+        return Summary(f"JACKKNIFE\n\n{len(self.values):,} deletions{failed}\n\n{table}")
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+
+def _summarised(
+    t0: np.ndarray, values: np.ndarray, moves: np.ndarray, units: Units, names: Names
+) -> Jackknife:
+    """`moves` is `values - t0`, with the digits that the subtraction would lose. Both are overwritten."""
+    sizes, alone = np.diff(units.offsets), ~deletable(units.offsets)
+    values[alone], moves[alone] = t0, 0.0
+    if failed := int(np.count_nonzero(~np.isfinite(values).all(axis=1))):
+        warn(f"{failed} of {len(values)} deletions are not finite, nor are those outputs' bias and se")
+    size = sizes.repeat(sizes)[:, None] if len(sizes) > 1 else sizes[:, None]
+    with np.errstate(all="ignore"):
+        means = np.add.reduceat(moves, units.offsets[:-1]) / sizes[:, None]
+        pseudo_values = t0 - (size - 1) * moves
+        moves -= means.repeat(sizes, axis=0) if len(sizes) > 1 else means
+        scale = np.abs(moves).max(axis=0).clip(np.finfo(float).tiny)
+        se = scale * np.sqrt(((moves / scale) ** 2 * (1 - 1 / size)).sum(axis=0))
+        bias = ((sizes[:, None] - 1) * means).sum(axis=0)
+        moves *= (1 / size - 1) * len(moves)
+    values, pseudo_values, influence = map(units.in_user_order, (values, pseudo_values, moves))
+    return Jackknife(t0, values, bias, se, pseudo_values, influence, names, failed)
+
+
+def _built_in(data: Any, statistic: Statistic, strata: Any, cluster: Any) -> Jackknife:
+    table = Table(data)
+    groups = groups_of(table, statistic)
+    design = design_of(table, strata, cluster, groups)
+    sample = Sample(table, design, LeaveOut((0, 0), design.offsets), 0, groups)
+    with one_blas_thread:
+        found = statistic.estimate(sample, "deletions")
+    assert found.extra is not None
+    names = names_to_report(found.names, table.names)
+    return _summarised(found.values[0].copy(), found.values[1:], found.extra, design.gathered, names)
+
+
+def _own_function(
+    data: Any,
+    statistic: Callable[..., Any],
+    stype: str,
+    strata: Any,
+    cluster: Any,
+    options: Mapping[str, Any],
+) -> Jackknife:
+    table = Table(whole_sample(data))
+    function = Function(statistic, table.data, stype, options, design_of(table, strata, cluster).gathered)
+    t0, names = first_call(function.of_sample)
+    values = left_out_values(function, t0)
+    with np.errstate(all="ignore"):
+        return _summarised(t0, values, values - t0, function.units, names)
+
+
+def jackknife(
+    data: Any,
+    statistic: Any,
+    stype: str = "i",
+    strata: Any = None,
+    cluster: Any = None,
+    **statistic_kwargs: Any,
+) -> Jackknife:
+    """Leave out each row of `data`, or each `cluster`, in turn. The arguments are those of `gd.boot`.
+
+    Built-in statistics are downdated in a few passes; quantiles and trimmed means gather and sort a column.
+    A function of your own is called once for each deletion. A unit alone in its stratum is never left out.
+    """
+    checked_choice("stype", stype, STYPES)
+    if callable(statistic):
+        refuse_numpy_function(statistic)
+        return _own_function(data, statistic, stype, strata, cluster, statistic_kwargs)
+    refuse_options(statistic_kwargs)
+    if stype != "i":
+        raise ValueError("stype cannot be used with a built-in statistic")
+    return _built_in(data, as_statistic(statistic), strata, cluster)
