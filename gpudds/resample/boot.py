@@ -82,10 +82,10 @@ class _Request:
         return replicate_place(self.seed)
 
 
-def _design(table: Table, request: _Request, groups: Labels | None = None) -> Design:
-    strata = [] if request.strata is None else [table.labels(request.strata, "strata")]
-    cluster = None if request.cluster is None else table.labels(request.cluster, "cluster")
-    return make_design(table.n, strata if groups is None else [groups, *strata], cluster)
+def design_of(table: Table, strata: Any, cluster: Any, groups: Labels | None = None) -> Design:
+    apart = [] if strata is None else [table.labels(strata, "strata")]
+    together = None if cluster is None else table.labels(cluster, "cluster")
+    return make_design(table.n, apart if groups is None else [groups, *apart], together)
 
 
 def _importance(table: Table, source: Any) -> np.ndarray:
@@ -145,29 +145,31 @@ def _acceleration_from_l(request: _Request, units: int, outputs: int) -> np.ndar
     return None
 
 
-def _groups(table: Table, statistic: Statistic) -> Labels | None:
+def groups_of(table: Table, statistic: Statistic) -> Labels | None:
     first, *others = statistic.group_sources() or [None]
     if not all(each is first or (is_column(each) and is_column(first) and each == first) for each in others):
         raise ValueError("the comparisons in one list must all have the same group")
     return None if first is None else table.labels(first, "group")
 
 
+def refuse_options(options: Mapping[str, Any]) -> None:
+    if options:
+        raise TypeError(f"a built-in statistic takes no keyword arguments, but got {', '.join(options)}")
+
+
 def _built_in(data: Any, statistic: Statistic, request: _Request) -> Boot:
     request.refuse({"stype", "m"}, "a built-in statistic")
-    if request.options:
-        raise TypeError(
-            f"a built-in statistic takes no keyword arguments, but got {', '.join(request.options)}"
-        )
+    refuse_options(request.options)
     if request.sim in ("parametric", "permutation"):
         raise ValueError(f'sim="{request.sim}" needs a function of your own, not a built-in statistic')
     table = Table(data)
-    groups = _groups(table, statistic)
-    design = _design(table, request, groups)
+    groups = groups_of(table, statistic)
+    design = design_of(table, request.strata, request.cluster, groups)
     sample = Sample(table, design, schemes.Ordinary(key_of(request.seed), design.offsets), 0, groups)
     scheme = _scheme(
         table, design, request, lambda: np.asarray(estimate(statistic, sample, "influence").extra)
     )
-    plain = isinstance(scheme, schemes.Ordinary) and design.of_rows is None
+    plain = isinstance(scheme, schemes.Ordinary) and design.codes is None
     one_column = isinstance(statistic, Quantiles) and len(table.positions(statistic.column)) == 1
     sample = replace(sample, scheme=scheme, count=request.count, sorted_draws=plain and one_column)
     found = estimate(statistic, sample)
@@ -191,11 +193,19 @@ def _predictions(m: Any, strata: int) -> np.ndarray | None:
     return counts if counts.any() else None
 
 
+def refuse_numpy_function(statistic: Callable[..., Any]) -> None:
+    if getattr(statistic, "__module__", None) == "numpy":
+        raise TypeError(
+            f"the statistic is called as f(data, indices), which np.{statistic.__name__} would misread; "
+            'pass a name such as "mean", or use gd.bootstrap'
+        )
+
+
 def _own_function(data: Any, statistic: Callable[..., Any], request: _Request) -> Boot:
     if request.sim == "bayesian" and request.stype == "i":
         raise ValueError('sim="bayesian" weights the rows, so it needs stype="w" or "f"')
     table = Table(whole_sample(data))
-    design = _design(table, request)
+    design = design_of(table, request.strata, request.cluster)
     predictions = _predictions(request.m, len(design.offsets) - 1)
     function = Function(statistic, table.data, request.stype, request.options, design.gathered, predictions)
     t0, names = first_call(function.of_sample)
@@ -275,9 +285,5 @@ def boot(
         return _built_in(data, as_statistic(statistic), request)
     if sim == "parametric":
         return _parametric(data, statistic, request, seed is not None)
-    if getattr(statistic, "__module__", None) == "numpy":
-        raise TypeError(
-            f"the statistic is called as f(data, indices), which np.{statistic.__name__} would misread; "
-            'pass a name such as "mean", or use gd.bootstrap'
-        )
+    refuse_numpy_function(statistic)
     return _own_function(data, statistic, request)

@@ -12,6 +12,7 @@ from gpudds.runtime.backend import Task
 from gpudds.runtime.selection import inline_backend
 from gpudds.runtime.sharded import Sharded
 from gpudds_kernels.arrays import CPU, Array, namespace, to_host
+from gpudds_kernels.resampling import ABSENT, MIXED, common_labels
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,8 @@ class Units:
 class Design:
     offsets: np.ndarray
     """Stratum s has the units from `offsets[s]` to `offsets[s + 1]`."""
-    of_rows: Sharded | None = None
+    codes: Sharded | None = None
+    """Each row's cluster if there are clusters, else its unit if there are strata."""
     of_clusters: np.ndarray | None = None
     strata: np.ndarray | None = None
     """(strata, label columns): each stratum's code in each of the columns that were crossed."""
@@ -72,6 +74,17 @@ class Design:
     @property
     def units(self) -> int:
         return int(self.offsets[-1])
+
+    @cached_property
+    def of_rows(self) -> Sharded | None:
+        """Each row's unit, or None if the two are numbered alike."""
+        if self.codes is None or self.of_clusters is None or self.strata is None:
+            return self.codes
+        return map_keep(self.codes, partial(look_up, self.of_clusters))
+
+    @cached_property
+    def clusters_by_unit(self) -> np.ndarray:
+        return Units(self.offsets, None, self.of_clusters).in_unit_order(np.arange(self.units))
 
     @cached_property
     def gathered(self) -> Units:
@@ -126,33 +139,25 @@ def _stratified(codes: Sharded, strata: np.ndarray) -> Design:
     return Design(offsets, replace(codes, refs=codes.backend.keep(tasks)), strata=strata)
 
 
-_ABSENT, _SPLIT = -1, -2
-
-
 def _strata_of_clusters(
     clusters: int, places: list[int], shards: tuple[Array, ...], first_row: int
 ) -> np.ndarray:
-    cluster, stratum = (shards[place] for place in places)
-    found = namespace(cluster).full(clusters, _ABSENT, np.int32)
-    found[cluster] = stratum
-    found[cluster[found.take(cluster) != stratum]] = _SPLIT
-    return to_host(found)
+    return common_labels(shards[places[0]], shards[places[1]], clusters)
 
 
 def _merge_strata(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    return np.where(a == _ABSENT, b, np.where((b == _ABSENT) | (a == b), a, _SPLIT))
+    return np.where(a == ABSENT, b, np.where((b == ABSENT) | (a == b), a, MIXED))
 
 
 def _clustered(cluster: Labels, codes: Sharded, strata: np.ndarray) -> Design:
     shards, places = _zip_codes(cluster.codes, codes)
     found = map_merge(shards, partial(_strata_of_clusters, len(cluster.levels), places), _merge_strata)
-    if found.min() == _SPLIT:
+    if found.min() == MIXED:
         label = cluster.levels[[found.argmin()]].tolist()[0]
         raise ValueError(f"cluster {label!r} has rows in more than one stratum or group; it must lie in one")
     counts = np.bincount(found, minlength=len(strata))
     of_clusters = _number_rows(np.zeros(len(strata), np.int64), found)
-    of_rows = map_keep(cluster.codes, partial(look_up, of_clusters))
-    return Design(np.r_[0, counts.cumsum()], of_rows, of_clusters, strata)
+    return Design(np.r_[0, counts.cumsum()], cluster.codes, of_clusters, strata)
 
 
 def make_design(n: int, strata: Sequence[Labels] = (), cluster: Labels | None = None) -> Design:

@@ -137,6 +137,6 @@ class BuiltInSource(Draws):
         return variances
 
     def detached(self) -> Source:
-        if self.sample.sorted_draws or self.sample.design.of_rows is not None:
+        if self.sample.sorted_draws or self.sample.design.codes is not None:
             return Source("a pickled result keeps neither the data nor its labels")
         return super().detached()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from math import prod
 from operator import add
 from typing import Any
 
@@ -101,13 +102,24 @@ class _Reader:
         ]
 
 
-def _cluster_totals(compute: Compute, width: int, units: range, shard: Any, first_row: int) -> np.ndarray:
-    rows, of_rows = shard
-    totals = device_namespace(current_device()).zeros((len(units), width))
-    for row, tile in tiles(rows, scratch_columns=width + rows.shape[-1] * (len(rows.shape) > 1)):
+def _shard_totals(compute: Compute, shape: tuple[int, int], shard: Any, first_row: int) -> np.ndarray:
+    rows, codes = shard
+    totals = device_namespace(current_device()).zeros(shape)
+    for row, tile in tiles(rows, scratch_columns=shape[1] + prod(rows.shape[1:])):
         with np.errstate(all="ignore"):
-            add_to_groups(compute(tile), of_rows[row : row + len(tile)] - units.start, totals)
+            add_to_groups(compute(tile), codes[row : row + len(tile)], totals)
     return to_host(totals)
+
+
+def cluster_totals(rows: Sharded, codes: Sharded, clusters: int, compute: Compute, width: int) -> np.ndarray:
+    """(clusters, width): the sums over each cluster's rows, wherever they lie."""
+    if clusters * width > MOST_CLUSTER_TOTALS:
+        raise ValueError(
+            f"{clusters:,} clusters with {width:,} totals each pass the limit of "
+            f"{MOST_CLUSTER_TOTALS:,} totals; use fewer columns"
+        )
+    with np.errstate(all="ignore"):
+        return map_merge(zipped(rows, codes), partial(_shard_totals, compute, (clusters, width)), add)
 
 
 @dataclass(frozen=True)
@@ -131,20 +143,6 @@ class UnitValues:
         """Each row is a unit."""
         reader = _Reader(compute, width, width, offsets, units.start)
         return cls(rows if of_rows is None else zipped(rows, of_rows), reader, units, len(units) * columns)
-
-    @classmethod
-    def of_clusters(
-        cls, rows: Sharded, of_rows: Sharded, compute: Compute, width: int, offsets: np.ndarray, units: range
-    ) -> "UnitValues":
-        """Each cluster is a unit, and has the totals of its rows, wherever they lie."""
-        if len(units) * width > MOST_CLUSTER_TOTALS:
-            raise ValueError(
-                f"{len(units):,} clusters with {width:,} totals each pass the limit of "
-                f"{MOST_CLUSTER_TOTALS:,} totals; use fewer columns"
-            )
-        with np.errstate(all="ignore"):
-            totals = map_merge(zipped(rows, of_rows), partial(_cluster_totals, compute, width, units), add)
-        return cls.of_table(rows.backend, totals, offsets, units)
 
     @classmethod
     def of_table(cls, backend: Backend, table: np.ndarray, offsets: np.ndarray, units: range) -> "UnitValues":

@@ -12,6 +12,8 @@ from gpudds_kernels.operations import Key, _kernels, _load
 ONE = -1
 """In `pair_products`, the number of a column of ones."""
 
+ABSENT, MIXED = -1, -2
+
 
 def stratum_key(key: Key, stratum: int) -> Key:
     return key[0], (key[1] + stratum) & 0xFFFFFFFF
@@ -25,6 +27,11 @@ def pair_products(x: Array, shift: np.ndarray, pairs: np.ndarray) -> Array:
 def add_to_groups(values: Array, groups: Array, totals: Array) -> None:
     """Add each row of the C-ordered float64 `values` to row `groups[i]` of `totals`, in a fixed order."""
     _kernels(values, "features").add_to_groups(values, groups, totals)
+
+
+def common_labels(groups: Array, labels: Array, count: int) -> np.ndarray:
+    """The label that each of `count` groups has in all its rows, or `ABSENT` or `MIXED`. Both are codes."""
+    return _kernels(groups, "features").common_labels(groups, labels, count)
 
 
 def factorize(labels: Array) -> tuple[np.ndarray, Array]:
@@ -65,6 +72,16 @@ def ordinary_indices(offsets: np.ndarray, key: Key, replicates: np.ndarray) -> n
 def shuffle(rows: np.ndarray, offsets: np.ndarray, key: Key, replicates: np.ndarray) -> None:
     """Shuffle each row of an int64 (replicates, units) matrix in place, within strata."""
     _load("cpu", "indices").shuffle(rows, offsets, key, replicates)
+
+
+def shuffle_runs(flat: np.ndarray, starts: np.ndarray, key: Key, replicates: np.ndarray) -> None:
+    """`shuffle`, for one stratum whose size varies: replicate r has `flat[starts[r] : starts[r + 1]]`."""
+    _load("cpu", "indices").shuffle_runs(flat, starts, key, replicates)
+
+
+def fill_resamples(out: np.ndarray, items: np.ndarray, key: Key, replicates: np.ndarray) -> None:
+    """Set `out` to `items[ordinary_indices(...)]` for one stratum, with no indices. Both are int64."""
+    _load("cpu", "indices").fill_resamples(out, items, key, replicates)
 
 
 def balanced_indices(offsets: np.ndarray, key: Key, replicates: np.ndarray, count: int) -> np.ndarray:

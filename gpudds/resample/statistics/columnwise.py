@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from gpudds.bsp.mapping import map_merge
-from gpudds.containers.observations import Observations
 from gpudds.resample.sample import Columns, Sample
 from gpudds.resample.statistics.base import Estimate, Statistic, Want, joined
-from gpudds.resample.statistics.moment import SHIFT_SAMPLE, Plan, estimate_moments, linear_pairs, robust_shift
+from gpudds.resample.statistics.moment import Plan, estimate_moments, linear_pairs
 from gpudds.resample.statistics.pairs import CovariancePlan
 from gpudds.resample.table import Column
 from gpudds.runtime.arguments import checked_number
@@ -39,6 +38,12 @@ class _MeanPlan(Plan):
         )
         return shift * weight + shifted if self.total else shift + shifted / weight
 
+    def moves(self, totals: np.ndarray, parts: np.ndarray) -> np.ndarray:
+        if self.total:
+            return -self.finish(parts)
+        weight, own = totals[:, self.divisor, None], parts[:, self.divisor, None]
+        return (own * (totals[:, : self.outputs] / weight) - parts[:, : self.outputs]) / (weight - own)
+
     def kept(self, sums: np.ndarray) -> np.ndarray:
         shift = self.shift[: self.outputs]
         return np.where(shift == 0, 1.0, np.abs(replace(self, total=False).finish(sums) / shift))
@@ -47,9 +52,9 @@ class _MeanPlan(Plan):
         return replace(self, shift=np.zeros_like(self.shift))
 
 
-def _shift_if_far(rows: Observations) -> np.ndarray:
+def _shift_if_far(columns: Columns) -> np.ndarray:
     """A mean gains from a shift only if the values are far from 0. Constant ones then give it exactly."""
-    some = rows.sample(SHIFT_SAMPLE)
+    some = columns.some_rows()
     with np.errstate(all="ignore"):
         median = sample_median(some)
         return np.where(np.abs(median) > np.ptp(some, axis=0), median, 0.0)
@@ -63,11 +68,11 @@ def _first_negative(shard: Any, first_row: int) -> float:
 
 
 def _weighted_plan(columns: Columns) -> Plan:
-    rows, p = columns.all_rows, columns.rows.p - 1
+    rows, p = columns.all_rows, columns.p - 1
     if (row := map_merge(rows.sharded, _first_negative, min)) < np.inf:
         raise ValueError(f"weights must be at least 0, but {rows.label(p)} is negative at row {row}")
     pairs = np.array([*((j, p) for j in range(p)), (p, ONE)])
-    return _MeanPlan(np.r_[_shift_if_far(columns.rows)[:p], 0.0], pairs, None, p, p)
+    return _MeanPlan(np.r_[_shift_if_far(columns)[:p], 0.0], pairs, None, p, p)
 
 
 @dataclass(frozen=True)
@@ -82,13 +87,13 @@ class _Columnwise(Statistic):
         return self.kind
 
     def _plan(self, columns: Columns) -> Plan:
-        p = columns.rows.p
+        p = columns.p
         if self.weights is not None:
             return _weighted_plan(columns)
         if self.kind in ("mean", "sum"):
-            return _MeanPlan(_shift_if_far(columns.rows), linear_pairs(p), None, p, -1, self.kind == "sum")
+            return _MeanPlan(_shift_if_far(columns), linear_pairs(p), None, p, -1, self.kind == "sum")
         squares = np.column_stack([np.arange(p)] * 2)
-        return CovariancePlan.of(robust_shift(columns.rows), squares, self.kind, self.ddof)
+        return CovariancePlan.of(columns.robust_shift(), squares, self.kind, self.ddof)
 
     def estimate(self, sample: Sample, want: Want) -> Estimate:
         table = sample.table

@@ -25,6 +25,8 @@ def _contrast(kind: str, treated: Estimate, control: Estimate, want: Want) -> Es
     if treated.extra is not None and control.extra is not None:
         own, other = (a**2, b**2) if want == "variances" else (a[0], b[0])
         extra = own * treated.extra + other * control.extra
+        if want == "deletions" and kind == "lift":
+            extra *= control.values[0] / control.values[1:]
     squares = a[0] ** 2 * treated.squares + b[0] ** 2 * control.squares
     return Estimate(values, squares, a[0] ** 3 * treated.cubes + b[0] ** 3 * control.cubes, extra)
 
@@ -50,6 +52,7 @@ class _Comparison(Statistic):
             raise ValueError(f"compare needs from 2 to {MOST_GROUPS} groups, not {len(levels)}")
         if self.control not in levels:
             raise ValueError(f"control must be one of the groups {levels[:20]}, not {self.control!r}")
+        sample = replace(sample, last_totals={})
         estimates = [
             self.statistic.estimate(replace(sample, group=code), want) for code in range(len(levels))
         ]

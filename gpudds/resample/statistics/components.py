@@ -13,7 +13,6 @@ from gpudds.resample.statistics.moment import (
     as_matrices,
     bilinear_slopes,
     estimate_moments,
-    robust_shift,
 )
 from gpudds.resample.statistics.pairs import CentredPlan
 from gpudds.resample.table import Column
@@ -73,7 +72,7 @@ class _Components(Statistic):
         scatter = columns.moments().scatter
         axes = np.ascontiguousarray(np.linalg.eigh(scatter)[1][:, ::-1])
         squares = np.flatnonzero(pairs[:, 0] == pairs[:, 1])
-        plan = _ComponentsPlan(robust_shift(columns.rows), pairs, axes, squares, self.components)
+        plan = _ComponentsPlan(columns.robust_shift(), pairs, axes, squares, self.components)
         return estimate_moments(plan, columns, want).named([f"PC{k + 1}" for k in range(self.components)])
 
 

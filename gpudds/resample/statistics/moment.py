@@ -7,17 +7,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from gpudds.containers.observations import Observations
 from gpudds.resample.sample import Columns
 from gpudds.resample.schemes import Scheme
 from gpudds.resample.statistics.base import Estimate, Want
+from gpudds.resample.statistics.downdating import downdated_moments
 from gpudds.resample.unit_values import UnitValues
-from gpudds.summaries.moments import sample_median
 from gpudds_kernels.arrays import Array, namespace
 from gpudds_kernels.operations import project
 from gpudds_kernels.resampling import ONE, pair_products
-
-SHIFT_SAMPLE = 255
 
 MOST_DENSE_COLUMNS = 100
 """A regression or a PCA sums every product of two columns, for a whole block of rows at a time."""
@@ -25,11 +22,6 @@ MOST_DENSE_COLUMNS = 100
 MOST_VARIANCE_TERMS = 8192
 JACOBIAN_VALUES = 1 << 21
 MOST_TRIES = 3
-
-
-def robust_shift(rows: Observations) -> np.ndarray:
-    """The medians of a fixed subsample. A mean would be spoilt by one huge outlier."""
-    return sample_median(rows.sample(SHIFT_SAMPLE))
 
 
 @dataclass(frozen=True)
@@ -61,6 +53,10 @@ class Plan(ABC):
         """(replicates, sums, outputs). An imaginary step differentiates with no cancellation."""
         steps = 1e-40 * np.abs(sums).clip(1e-100)[:, :, None]
         return self.finish(sums[:, None] + 1j * steps * np.eye(sums.shape[1])).imag / steps
+
+    def moves(self, totals: np.ndarray, parts: np.ndarray) -> np.ndarray | None:
+        """What taking each of `parts` out of `totals` adds to the outputs, if that beats a difference."""
+        return None
 
     def own_variances(self, sums: np.ndarray) -> np.ndarray | None:
         """The outputs' variances, if the sums alone give them."""
@@ -96,9 +92,9 @@ class _Pass:
     @classmethod
     def of(cls, plan: Plan, columns: Columns) -> "_Pass":
         counted = columns.sizes_vary
-        return cls(
-            plan, columns, columns.unit_values(partial(_features, plan, counted), len(plan.pairs) + counted)
-        )
+        key = tuple(None if part is None else part.tobytes() for part in (plan.shift, plan.pairs, plan.basis))
+        units = columns.unit_values(partial(_features, plan, counted), len(plan.pairs) + counted, key)
+        return cls(plan, columns, units)
 
     def sums(self, scheme: Scheme, replicates: np.ndarray) -> np.ndarray:
         sums = self.units.sums(scheme, replicates)
@@ -162,6 +158,8 @@ def estimate_moments(plan: Plan, columns: Columns, want: Want) -> Estimate:
     sample, first = columns.sample, _Pass.of(plan, columns)
     totals = first.sums(*sample.original)
     columns.check_sums(totals)
+    if want == "deletions":
+        return downdated_moments(first, totals)
     with np.errstate(all="ignore"):
         results = first.accurate(*sample.original, totals, want)
         if sample.count:

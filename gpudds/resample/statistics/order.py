@@ -11,7 +11,8 @@ from gpudds.containers.selection import values_at_ranks
 from gpudds.resample.sample import Columns, Sample
 from gpudds.resample.sharing import divide_replicates
 from gpudds.resample.statistics.base import Estimate, Statistic, Want, joined
-from gpudds.resample.statistics.moment import linear_parts, robust_shift
+from gpudds.resample.statistics.downdating import of_deletions, ordered_without_each
+from gpudds.resample.statistics.moment import linear_parts
 from gpudds.resample.statistics.windows import Ordered, Windows
 from gpudds.resample.table import Column
 from gpudds.runtime.arguments import checked_number
@@ -109,7 +110,9 @@ class Quantiles(_OfEachColumn):
 
     def _estimate_one(self, columns: Columns, want: Want) -> Estimate:
         sample = columns.sample
-        if sample.sorted_draws:
+        if want == "deletions":
+            ordered = ordered_without_each(columns, self._ranks, None)
+        elif sample.sorted_draws:
             ordered = self._read_sorted(columns)
         else:
             ordered = _read_windows(Windows(columns, self._ranks, None), sample)
@@ -117,6 +120,8 @@ class Quantiles(_OfEachColumn):
         share = (ordered.rows - 1) * self.probabilities % 1
         # NumPy's two-sided interpolation, which is exact at both ends.
         values = np.where(share < 0.5, lower + (upper - lower) * share, upper - (upper - lower) * (1 - share))
+        if want == "deletions":
+            return of_deletions(sample, values, values[1:] - values[0])
         signs = _with_influence(values, partial(_signs, values[0]), columns, want)
         # The influence's size depends on a density. The replicates' spread stands in for it.
         moves = np.nan_to_num(values[1:] - values[0])
@@ -138,9 +143,15 @@ class _TrimmedMean(_OfEachColumn):
         return np.hstack([cut, (rows - cut - 1).clip(0)])
 
     def _estimate_one(self, columns: Columns, want: Want) -> Estimate:
-        shift = float(robust_shift(columns.rows)[0])
-        ordered = _read_windows(Windows(columns, self._ranks, shift), columns.sample)
+        shift = float(columns.robust_shift()[0])
+        if want == "deletions":
+            ordered = ordered_without_each(columns, self._ranks, shift)
+        else:
+            ordered = _read_windows(Windows(columns, self._ranks, shift), columns.sample)
         kept = ordered.rows - 2 * np.floor(ordered.rows * self.fraction)
+        if want == "deletions":
+            shifted = ordered.inner_sum / kept
+            return of_deletions(columns.sample, shift + shifted, shifted[1:] - shifted[0])
         (low, high), scale = ordered.values[0].tolist(), 1 / float(kept[0, 0])
         return _with_influence(
             shift + ordered.inner_sum / kept, partial(_winsorised, low, high, scale), columns, want

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpudds.resample.sample import Sample
 from gpudds.resample.statistics.base import Estimate, Statistic, Want, joined
-from gpudds.resample.statistics.moment import Plan, estimate_moments, linear_pairs, robust_shift
+from gpudds.resample.statistics.moment import Plan, estimate_moments, linear_pairs
 from gpudds.resample.table import Column
 
 PAIRS_AT_ONCE = 256
@@ -82,7 +82,7 @@ class _Pairs(Statistic):
         for first in range(0, len(pairs), PAIRS_AT_ONCE):
             used, wanted = np.unique(pairs[first : first + PAIRS_AT_ONCE], return_inverse=True)
             columns = sample.columns(positions[used].tolist())
-            plan = CovariancePlan.of(robust_shift(columns.rows), wanted.reshape(-1, 2), self.kind)
+            plan = CovariancePlan.of(columns.robust_shift(), wanted.reshape(-1, 2), self.kind)
             parts.append(estimate_moments(plan, columns, want))
         name = sample.table.name
         return joined(parts).named([f"{name(a)}, {name(b)}" for a, b in positions[pairs].tolist()])

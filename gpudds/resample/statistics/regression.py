@@ -17,7 +17,6 @@ from gpudds.resample.statistics.moment import (
     as_matrices,
     bilinear_slopes,
     estimate_moments,
-    robust_shift,
 )
 from gpudds.resample.table import Column, Table
 from gpudds.runtime.errors import require
@@ -122,7 +121,7 @@ def _triangle(rows: np.ndarray) -> np.ndarray:
 def _whitened_plan(columns: Columns, intercept: bool) -> Plan:
     rows = columns.rows
     pairs, moments = all_pairs(rows.p, with_means=intercept), columns.moments()
-    shift = robust_shift(rows) if intercept else np.zeros(rows.p)
+    shift = columns.robust_shift() if intercept else np.zeros(rows.p)
     centred = gram_factor(rows, moments, refine=None)[0][:, :-1]
     shifted = np.vstack(
         [centred, sqrt(rows.n) * ((moments.centre.origin - shift) + moments.centre.offset)[:-1]]

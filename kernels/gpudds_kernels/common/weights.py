@@ -9,7 +9,8 @@ from gpudds_kernels.common.philox import WEIGHTS, Key
 from gpudds_kernels.common.samplers import centred_uniform, stream_words
 
 # Beyond 17 the Poisson law has less mass than the uniform's resolution.
-_POISSON_CDF = tuple(np.cumsum([math.exp(-1) / math.factorial(k) for k in range(17)]).tolist())
+_MOST_COUNT = 17
+_POISSON_CDF = np.cumsum([math.exp(-1) / math.factorial(k) for k in range(_MOST_COUNT)])
 
 
 @register_jitable(forceinline=True)
@@ -22,8 +23,8 @@ def unit_uniform(key: Key, replicate: int, unit: int) -> float:
 @register_jitable(forceinline=True)
 def poisson_weight(u: float) -> float:
     count = 0.0
-    for step in _POISSON_CDF:
-        count += 1.0 if u > step else 0.0
+    for k in range(_MOST_COUNT):
+        count += 1.0 if u > _POISSON_CDF[k] else 0.0
     return count
 
 

@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
-from gpudds_kernels.cpu.simd import F64, I32, I64, LANES, LINE, address, multiply_add, pointer, splat
+from gpudds_kernels.cpu.simd import F64, I32, I64, LANES, LINE, address, emit_prefetch, multiply_add, pointer, splat
 
 VECTOR = ir.VectorType(F64, LANES)
 VECTOR_BYTES = 8 * LANES
@@ -118,15 +118,11 @@ def centre_tile(x: Any, row: int, rows: int, centre: Any, tile: Any, sums: Any) 
 
 def _build_product(builder: ir.IRBuilder, rows: int, vectors: int, operands: Any, depth: ir.Value) -> None:
     (a, a_row, a_step), (b, b_step), (c, c_row), (base, lines, cursor, pace) = operands
-    byte_pointer = ir.IntType(8).as_pointer()
-    prefetch = cgutils.get_or_insert_function(
-        builder.module, ir.FunctionType(ir.VoidType(), [byte_pointer, I32, I32, I32]), "llvm.prefetch.p0"
-    )
     sums = [[cgutils.alloca_once_value(builder, VECTOR(None)) for _ in range(vectors)] for _ in range(rows)]
     with cgutils.for_range(builder, depth) as loop:
         line = builder.lshr(_at(builder, cursor, loop.index, pace), I64(PREFETCH_FRACTION_BITS))
         ahead = builder.add(base, builder.load(builder.gep(pointer(builder, lines, I64), [line])))
-        builder.call(prefetch, [builder.inttoptr(ahead, byte_pointer), I32(0), I32(2), I32(1)])
+        emit_prefetch(builder, ahead)
         b_row = pointer(builder, _at(builder, b, loop.index, b_step), VECTOR)
         right = [builder.load(builder.gep(b_row, [I64(j)]), align=8) for j in range(vectors)]
         a_column = _at(builder, a, loop.index, a_step)

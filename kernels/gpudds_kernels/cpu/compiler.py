@@ -1,6 +1,9 @@
 """Compile kernels on first use, and keep them on disk."""
 
 import hashlib
+import inspect
+import re
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, wraps
@@ -17,6 +20,8 @@ from numba.core.registry import cpu_target
 TARGET: tuple[str, str, str] = cpu_target.target_context.codegen().magic_tuple()
 """The triple, name and features of the processor that Numba compiles for."""
 
+_IMPORT = re.compile(r"^from (gpudds_kernels[\w.]*) import (\w*)", re.MULTILINE)
+
 KEY = types.UniTuple(types.int64, 2)
 
 
@@ -30,14 +35,19 @@ def writes(dtype: Any, ndim: int = 1) -> Any:
 
 
 @cache
-def _source_digest() -> str:
-    package = Path(__file__).parent.parent
-    files = sorted(file for pattern in ("*.py", "common/*.py", "cpu/*.py") for file in package.glob(pattern))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+def _source_digest(module: str) -> str:
+    """A hash of a module's source, and of every module of this package that it reaches by imports."""
+    sources, waiting = {}, [module]
+    while waiting:
+        if (name := waiting.pop()) not in sources:
+            sources[name] = Path(inspect.getfile(sys.modules[name])).read_bytes()
+            for parent, first in _IMPORT.findall(sources[name].decode()):
+                waiting += [each for each in (parent, f"{parent}.{first}") if each in sys.modules]
+    return hashlib.sha256(b"".join(sources.values())).hexdigest()
 
 
 class _Cache(FunctionCache):
-    """One file for each signature and processor, stamped with all the kernels' source.
+    """One file for each signature and processor, stamped with all the source that goes into it.
 
     Numba's own cache misses edits to helpers in other files, and numbers its files in order of arrival, so
     processes that compile different signatures at once can swap them.
@@ -47,7 +57,7 @@ class _Cache(FunctionCache):
         super().__init__(function)
         variant = hashlib.sha256(repr((signature, TARGET, numba.__version__)).encode()).hexdigest()[:16]
         name = f"{self._impl.filename_base}-{variant}"
-        self._cache_file = IndexDataCacheFile(self.cache_path, name, _source_digest())
+        self._cache_file = IndexDataCacheFile(self.cache_path, name, _source_digest(function.__module__))
 
 
 def _compile(function: Callable[..., Any], signature: tuple[Any, ...]) -> Any:

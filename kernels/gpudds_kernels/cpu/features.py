@@ -6,8 +6,11 @@ import numpy as np
 from numba.extending import register_jitable
 
 from gpudds_kernels.cpu.compiler import any_matrix, kernel, reads, writes
+from gpudds_kernels.cpu.simd import address, prefetch
+from gpudds_kernels.resampling import ABSENT, MIXED
 
 _STRIP_ROWS = 64
+_AHEAD = 48
 
 
 @kernel(any_matrix, reads("f8"), reads("i8", 2), writes("f8", 2))
@@ -35,9 +38,23 @@ def pair_products(x: np.ndarray, shift: np.ndarray, pairs: np.ndarray) -> np.nda
 @kernel(reads("f8", 2), reads("i8"), writes("f8", 2))
 def add_to_groups(values: Any, groups: Any, totals: Any) -> None:
     for i in range(len(values)):
+        prefetch(address(totals) + groups[min(i + _AHEAD, len(groups) - 1)] * totals.strides[0])
         group = np.uint64(groups[i])
         for j in range(values.shape[1]):
             totals[group, j] += values[i, j]
+
+
+@kernel(reads("i8"), reads("i8"), writes("i4"))
+def _common_labels(groups: Any, labels: Any, found: Any) -> None:
+    for i in range(len(groups)):
+        group, label = np.uint64(groups[i]), labels[i]
+        found[group] = label if (found[group] == label) | (found[group] == ABSENT) else MIXED
+
+
+def common_labels(groups: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
+    found = np.full(count, ABSENT, np.int32)
+    _common_labels(groups, labels, found)
+    return found
 
 
 @register_jitable(forceinline=True)

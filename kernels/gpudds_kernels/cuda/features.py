@@ -6,6 +6,7 @@ import numpy as np
 from gpudds_kernels.arrays import Array
 from gpudds_kernels.cuda import compiler as gpu
 from gpudds_kernels.cuda.launch import WARP, Pointer, ceil_div, kernel
+from gpudds_kernels.resampling import ABSENT, MIXED
 
 THREADS = 128
 
@@ -49,6 +50,14 @@ def add_to_groups(values: Array, groups: Array, totals: Array) -> None:
         add_runs.launch(
             ceil_div(runs * WARP, THREADS), values, values.shape[1], order, starts, runs, groups, totals
         )
+
+
+def common_labels(groups: Array, labels: Array, count: int) -> np.ndarray:
+    with groups.device:
+        found = cupy.full(count, ABSENT, np.int32)
+        found[groups] = labels
+        found[groups[found.take(groups) != labels]] = MIXED
+        return found.get()
 
 
 def factorize(labels: Array) -> tuple[np.ndarray, Array]:
