@@ -24,9 +24,9 @@ def _sums(dtype: np.dtype, tile: Csr, axis: int) -> Array:
 
 
 def _non_zeros(tile: Csr, axis: int) -> Array:
-    if tile.data.all():
+    if (stored := tile.data != 0).all():
         return kernels.lengths(tile, axis)
-    return kernels.totals(tile.with_data(tile.data != 0), axis, np.dtype(np.int64))
+    return kernels.totals(tile.with_data(stored), axis, np.dtype(np.int64))
 
 
 def sums(dtype: np.dtype) -> Fold:

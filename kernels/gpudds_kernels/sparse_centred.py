@@ -26,15 +26,17 @@ BLOCK_VALUES = {"cpu": 1 << 20, "cuda": 1 << 24}
 def _runs(x: Csr, width: int, least_values: int) -> Iterator[slice]:
     """Runs of rows with a block's worth of values, or with as many as the result that each run adds to."""
     values = max(BLOCK_VALUES[device_of(x).partition(":")[0]], least_values)
-    height = max(values // width, 1) if width else max(len(x), 1)
+    height = max(values // width, 1)
     return (slice(start, start + height) for start in range(0, len(x), height))
 
 
-def _parts(x: Csr, full: np.ndarray, least_values: int) -> Iterator[tuple[slice, Csr, Array | None]]:
-    """Runs of rows, each without its `full` columns, and with those as a dense block if there are any."""
-    split = operations._kernels(x.data, "sparse_gram").split
-    for rows in _runs(x, len(full), least_values):
-        yield (rows, *split(x[rows], full)) if len(full) else (rows, x[rows], None)
+def _blocks(x: Csr, full: np.ndarray, least_values: int = 0) -> Iterator[tuple[slice, Array]]:
+    """Runs of rows, each with its `full` columns as a dense float64 block. No columns give no runs."""
+    if len(full):
+        slots = np.full(x.shape[1], len(full), np.int32)  # The others go to a spare column.
+        slots[full] = np.arange(len(full))
+        for rows in _runs(x, len(full), least_values):
+            yield rows, operations._kernels(x.data, "sparse_gram").dense_block(x[rows], slots, len(full))
 
 
 def _column_sums(x: Csr, weights: Array | None) -> np.ndarray:
@@ -52,13 +54,19 @@ def _fuller_than(share: float, x: Csr, weights: Array | None = None) -> np.ndarr
 
 
 def _to_centre_exactly(x: Csr, origin: np.ndarray) -> np.ndarray:
-    """The full columns. A few with an origin join them: they may be full among the rows that have weight."""
-    full, shifted = _fuller_than(SAFE_SHARE, x), np.flatnonzero(origin)
-    return np.union1d(full, shifted) if len(shifted) <= 2 * x.nnz // len(x) + 8 else full
+    """The columns whose origin is not zero. Where those are too many to be medians, the full ones among them.
+
+    An offset is of the size of its column's spread, so it never needs this.
+    """
+    shifted = np.flatnonzero(origin)
+    if len(shifted) <= 2 * x.nnz // len(x) + 8:
+        return shifted
+    return np.intersect1d(shifted, _fuller_than(SAFE_SHARE, x))
 
 
-def _except(columns: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    rest = vector.astype(np.float64)
+def _except(columns: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """A copy of `values`, which has an item or a row for each column, with zeros for `columns`."""
+    rest = values.astype(np.float64)
     rest[columns] = 0.0
     return rest
 
@@ -72,15 +80,16 @@ def shifted_gram(x: Csr, origin: np.ndarray, weights: Array | None) -> tuple[np.
     full = _fuller_than(GRAM_SHARE, x, weights)
     sums, gram, cross = xp.zeros(p), xp.zeros((p, p)), xp.zeros((p, len(full)))
     block_sums, block_gram = np.zeros(len(full)), np.zeros((len(full), len(full)))
-    for rows, rest, block in _parts(x, full, p * len(full)):
+    others = _except(full, np.ones(p)) > 0
+    if not len(full) and x.nnz:
+        kernels.add_lower_gram(x, weights, sums, gram)
+    for rows, block in _blocks(x, full, p * len(full)):
         own = None if weights is None else weights[rows]
-        if block is not None:
-            more_sums, more_gram = operations.shifted_gram(block, origin[full], own)
-            block_sums += more_sums
-            block_gram += more_gram
-        if rest.nnz:
+        more_sums, more_gram = operations.shifted_gram(block, origin[full], own)
+        block_sums += more_sums
+        block_gram += more_gram
+        if (rest := kernels.only_columns(x[rows], others)).nnz:
             kernels.add_lower_gram(rest, own, sums, gram)
-        if rest.nnz and block is not None:
             block -= to_device(origin[full], device_of(x))
             cross += sparse.multiply_transposed(rest, block if own is None else block * own[:, None])
     kernels.mirror_lower(gram)
@@ -94,44 +103,47 @@ def shifted_gram(x: Csr, origin: np.ndarray, weights: Array | None) -> tuple[np.
     return sums, gram
 
 
+def _stored_squares(x: Csr, weights: Array | None) -> tuple[np.ndarray, np.ndarray]:
+    if weights is None:
+        found = operations._kernels(x.data, "sparse_folds").deviations(x, 0, namespace(x).zeros(x.shape[1]))
+        return to_host(found[1]), to_host(found[2])
+    # Weighted first, so that a huge value of no weight does not overflow.
+    weighted = x.data * sparse.per_entry(x, 1, weights)
+    return _column_sums(x.with_data(weighted), None), _column_sums(x.with_data(weighted * x.data), None)
+
+
 def shifted_squares(x: Csr, origin: np.ndarray, weights: Array | None) -> tuple[np.ndarray, np.ndarray]:
-    full = _fuller_than(SAFE_SHARE, x, weights)
-    found = np.zeros((2, x.shape[1]))
-    for rows, rest, block in _parts(x, full, x.shape[1]):
-        own, values = None if weights is None else weights[rows], rest.data.astype(np.float64, copy=False)
-        found[0] += _column_sums(rest, own)
-        # Weighted first, so that a huge value of no weight does not overflow.
-        squares = values * (values if own is None else values * sparse.per_entry(rest, 1, own))
-        found[1] += _column_sums(rest.with_data(squares), None)
-        if block is not None:
-            found[:, full] += operations.shifted_squares(block, origin[full], own)
-    (sums, squares), shift = found, _except(full, origin)
-    moved = _count(x, weights) * shift
-    return sums - moved, squares + shift * (moved - 2 * sums)
+    full, moved = _fuller_than(SAFE_SHARE, x, weights), _count(x, weights) * origin
+    sums, squares = _stored_squares(x, weights)
+    found = np.stack([sums - moved, squares + origin * (moved - 2 * sums)])
+    found[:, full] = 0.0
+    for rows, block in _blocks(x, full):
+        found[:, full] += operations.shifted_squares(
+            block, origin[full], None if weights is None else weights[rows]
+        )
+    return found[0], found[1]
 
 
 def project(x: Csr, origin: np.ndarray, offset: np.ndarray, matrix: np.ndarray, out: Array) -> None:
     if not out.size:
         return
     full = _to_centre_exactly(x, origin)
-    right, shift = (to_device(a, device_of(x)) for a in (matrix, _except(full, origin + offset) @ matrix))
+    rest = _except(full, matrix) if len(full) else matrix
     with np.errstate(all="ignore"):
-        for rows, rest, block in _parts(x, full, matrix.size):
-            sparse.multiply(rest, right, scores := out[rows])
-            scores -= shift
-            if block is not None:
-                more = namespace(x).empty(scores.shape)
-                operations.project(block, origin[full], offset[full], matrix[full], more)
-                scores += more
+        sparse.multiply(x, to_device(rest, device_of(x)), out)
+        out -= to_device((origin + offset) @ rest, device_of(x))
+        for rows, block in _blocks(x, full):
+            more = namespace(x).empty((len(block), matrix.shape[1]))
+            operations.project(block, origin[full], offset[full], matrix[full], more)
+            out[rows] += more
 
 
 def cross_product(x: Csr, origin: np.ndarray, offset: np.ndarray, y: Array) -> np.ndarray:
-    full, sums = _to_centre_exactly(x, origin), to_host(namespace(y).ones(len(y)) @ y)
-    total = np.outer(-_except(full, origin + offset), sums)
-    for rows, rest, block in _parts(x, full, total.size):
-        total += to_host(sparse.multiply_transposed(rest, y[rows]))
-        if block is not None:
-            total[full] += operations.cross_product(block, origin[full], offset[full], y[rows])
+    full, total = _to_centre_exactly(x, origin), to_host(sparse.multiply_transposed(x, y))
+    total -= np.outer(origin + offset, to_host(namespace(y).ones(len(y)) @ y))
+    total[full] = 0.0
+    for rows, block in _blocks(x, full):
+        total[full] += operations.cross_product(block, origin[full], offset[full], y[rows])
     return total
 
 

@@ -77,9 +77,9 @@ def per_entry(x: Csr, axis: int, vector: Array) -> Array:
 
 def without_zeros(x: Csr) -> Csr:
     xp = namespace(x)
-    kept = xp.flatnonzero(x.data if x.dtype == bool else x.data != 0)
-    if len(kept) == x.nnz:
+    if (stored := x.data.astype(bool, copy=False)).all():
         return x
+    kept = xp.flatnonzero(stored)
     return Csr(x.data[kept], x.indices[kept], xp.searchsorted(kept, x.indptr), x.shape[1])
 
 
@@ -87,18 +87,7 @@ def overlaid(a: Csr, b: Csr) -> tuple[Csr, Csr]:
     """Two matrices of one shape, each with zeros stored where only the other has values."""
     if a.indices is b.indices and a.indptr is b.indptr:
         return a, b
-    xp, columns = namespace(a), a.shape[1]
-    keys = xp.concatenate([entry_rows(x) * columns + x.indices for x in (a, b)])
-    order = xp.argsort(keys, kind="stable")
-    keys, first = keys[order], xp.ones(len(keys), bool)
-    first[1:] = keys[1:] != keys[:-1]
-    union, slots = keys[first], xp.empty(len(keys), np.int64)
-    slots[order] = first.cumsum() - 1
-    indices = (union % max(columns, 1)).astype(np.int32)
-    indptr = xp.searchsorted(union, xp.arange(len(a) + 1) * columns)
-    left, right = xp.zeros(len(union), a.dtype), xp.zeros(len(union), b.dtype)
-    left[slots[: a.nnz]], right[slots[a.nnz :]] = a.data, b.data
-    return Csr(left, indices, indptr, columns), Csr(right, indices, indptr, columns)
+    return _kernels(a.data, "sparse_union").overlaid(a, b)
 
 
 def wide_type(dtype: np.dtype) -> np.dtype:

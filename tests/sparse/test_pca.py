@@ -10,7 +10,7 @@ import gpudds as gd
 from gpudds.runtime import sparse_tiles
 from gpudds_kernels import sparse_centred
 from tests.sparse.support import counts, placed
-from tests.support import assert_meets_contract, assert_same, centred, layouts, peak_bytes
+from tests.support import ROOT, assert_meets_contract, assert_same, centred, layouts, peak_bytes
 
 pytestmark = pytest.mark.backends
 
@@ -176,3 +176,15 @@ def test_many_columns_need_no_square_matrix_and_no_dense_copy(monkeypatch, n):
     x, fit = gd.asarray(matrix, shards=2), gd.PCA(3)
     assert peak_bytes(lambda: fit.fit(x)) < 25e6
     assert_same(fit.singular_values_, PCA(3, svd_solver="arpack").fit(matrix).singular_values_, rtol=1e-9)
+
+
+def test_the_manuals_example_agrees_with_dense_numpy():
+    names = {}
+    exec((ROOT / "docs/sparse.md").read_text().split("```python")[1].split("```")[0], names)
+    x = names["counts"].toarray()
+    x = x[(x > 0).sum(1) >= 60]
+    x = x[:, (x > 0).sum(0) >= 3]
+    x = np.log1p(x / x.sum(1, keepdims=True) * 1e4)
+    x = x[:, np.sort(np.argsort(x.var(0))[-200:])]
+    assert 1000 < len(x) < 2000
+    assert_same(names["scores"], PCA(20, svd_solver="full").fit_transform(x / x.std(0, ddof=1)), atol=1e-8)

@@ -7,13 +7,10 @@ the first-level cache, where taking the data's rows in turn would scatter them o
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, register_jitable
+from numba.extending import register_jitable
 
 from gpudds_kernels.cpu.compiler import kernel, reads, writes
-from gpudds_kernels.cpu.simd import I32, address, pointer
+from gpudds_kernels.cpu.simd import address, prefetch
 from gpudds_kernels.cpu.sparse_folds import CSR, entries
 from gpudds_kernels.csr import Csr
 
@@ -22,17 +19,6 @@ ENTRIES_PER_COLUMN = 128
 
 AHEAD = 6
 """How many rows ahead to prefetch."""
-
-
-@intrinsic
-def _prefetch(typing: Any, place: Any) -> Any:
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        target = pointer(builder, arguments[0], ir.IntType(8))
-        kind = ir.FunctionType(ir.VoidType(), [target.type, I32, I32, I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [target, I32(0), I32(3), I32(1)])
-
-    return types.void(types.int64), build
 
 
 @register_jitable
@@ -68,9 +54,9 @@ def _add_lower_gram(data: Any, indices: Any, indptr: Any, weights: Any, sums: An
                 if listed[slot + np.uint64(AHEAD), 0] < last - first:
                     soon = starts[listed[slot + np.uint64(AHEAD), 0]]
                     for line in range(2):
-                        _prefetch(address(indices) + 4 * soon + 64 * line)
+                        prefetch(address(indices) + 4 * soon + 64 * line)
                     for line in range(4):
-                        _prefetch(address(data) + data.itemsize * soon + 64 * line)
+                        prefetch(address(data) + data.itemsize * soon + 64 * line)
                 row = listed[slot, 0]
                 start = np.uint64(starts[row])
                 own = start + np.uint64(listed[slot, 1])
@@ -100,25 +86,31 @@ def mirror_lower(gram: Any) -> None:
                 gram[j, i] = gram[i, j]
 
 
-@kernel(*CSR, reads("i8"), writes("f8"), writes("i4"), writes("i8"), writes("f8", 2))
-def _split(
-    data: Any, indices: Any, indptr: Any, slots: Any, values: Any, columns: Any, stops: Any, dense: Any
-) -> None:
-    kept = np.uint64(0)
+@kernel(*CSR, reads("i4"), writes("f8", 2))
+def _spread_out(data: Any, indices: Any, indptr: Any, slots: Any, dense: Any) -> None:
     for row in range(len(dense)):
         for entry in entries(indptr, row):
-            # Both are written, which costs less than a branch that cannot be predicted.
-            slot = np.uint64(slots[np.uint32(indices[entry])])
-            dense[row, slot] = values[kept] = data[entry]
-            columns[kept] = indices[entry]
-            kept += np.uint64(slot == dense.shape[1] - 1)
-        stops[row + 1] = kept
+            dense[row, np.uint32(slots[np.uint32(indices[entry])])] = data[entry]
 
 
-def split(x: Csr, full: np.ndarray) -> tuple[Csr, np.ndarray]:
-    slots = np.full(x.shape[1], len(full))
-    slots[full] = np.arange(len(full))
+def dense_block(x: Csr, slots: np.ndarray, width: int) -> np.ndarray:
+    dense = np.zeros((len(x), width + 1))
+    _spread_out(x.data, x.indices, x.indptr, slots, dense)
+    return dense[:, :-1]
+
+
+@kernel(*CSR, reads("?"), writes("f8"), writes("i4"), writes("i8"))
+def _keep(data: Any, indices: Any, indptr: Any, kept: Any, values: Any, columns: Any, stops: Any) -> None:
+    size = np.uint64(0)
+    for row in range(len(indptr) - 1):
+        for entry in entries(indptr, row):
+            # Writing every entry costs less than a branch that cannot be predicted.
+            values[size], columns[size] = data[entry], indices[entry]
+            size += np.uint64(kept[np.uint32(indices[entry])])
+        stops[row + 1] = size
+
+
+def only_columns(x: Csr, kept: np.ndarray) -> Csr:
     values, columns, stops = np.empty(x.nnz), np.empty(x.nnz, np.int32), np.zeros(len(x) + 1, np.int64)
-    dense = np.zeros((len(x), len(full) + 1))
-    _split(x.data, x.indices, x.indptr, slots, values, columns, stops, dense)
-    return Csr(values[: stops[-1]], columns[: stops[-1]], stops, x.shape[1]), dense[:, :-1]
+    _keep(x.data, x.indices, x.indptr, kept, values, columns, stops)
+    return Csr(values[: stops[-1]], columns[: stops[-1]], stops, x.shape[1])

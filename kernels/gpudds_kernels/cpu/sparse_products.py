@@ -98,12 +98,13 @@ def _multiply_transposed(data: Any, indices: Any, indptr: Any, y: Any, out: Any)
 
 
 def _times_vector(data: Any, indices: Any, indptr: Any, turned: bool, vector: Any, out: Any) -> None:
-    for row in range(len(indptr) - 1):
-        if turned:
+    if turned:
+        for row in range(len(vector)):
             factor = vector[row]
             for entry in entries(indptr, row):
                 out[np.uint32(indices[entry])] += out.dtype.type(data[entry]) * factor
-        else:
+    else:
+        for row in range(len(out)):
             total = out[row]
             for entry in entries(indptr, row):
                 total += out.dtype.type(data[entry]) * vector[np.uint32(indices[entry])]

@@ -89,11 +89,12 @@ def mirror_lower(gram: Array) -> None:
     gram += cupy.tril(gram, -1).T
 
 
-def split(x: Csr, full: np.ndarray) -> tuple[Csr, Array]:
-    table = np.full(x.shape[1], len(full))
-    table[full] = np.arange(len(full))
-    slots = cupy.asarray(table)[x.indices]
-    dense = cupy.zeros((len(x), len(full) + 1))
-    dense[entry_rows(x), slots] = x.data
-    kept = slots == len(full)
-    return Csr(x.data[kept], x.indices[kept], pointers(kept)[x.indptr], x.shape[1]), dense[:, :-1]
+def dense_block(x: Csr, slots: np.ndarray, width: int) -> Array:
+    dense = cupy.zeros((len(x), width + 1))
+    dense[entry_rows(x), cupy.asarray(slots)[x.indices]] = x.data
+    return dense[:, :-1]
+
+
+def only_columns(x: Csr, kept: np.ndarray) -> Csr:
+    chosen = cupy.asarray(kept)[x.indices]
+    return Csr(x.data[chosen], x.indices[chosen], pointers(chosen)[x.indptr], x.shape[1])
