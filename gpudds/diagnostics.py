@@ -33,6 +33,21 @@ def _project(device: str) -> Comparison:
     return to_host(out), (x - x[0] - x[1]) @ matrix
 
 
+def _transform(solve: bool, device: str) -> Comparison:
+    x, weights, unit = _data(131, 19), _data(1, 131)[0] ** 2, np.eye(19) + np.triu(_data(19, 19), 1) / 9
+    rows = (x - x[0] - x[1]) @ (np.linalg.inv(unit) if solve else unit)
+    gram = operations.transformed_gram(
+        to_device(x, device), x[0], x[1], unit, solve, to_device(weights, device)
+    )
+    return gram, rows.T * weights @ rows
+
+
+def _cross(device: str) -> Comparison:
+    x, y = _data(301, 19), _data(301, 27)
+    actual = operations.cross_product(to_device(x, device), x[0], x[1], to_device(y, device))
+    return actual, (x - x[0] - x[1]).T @ y
+
+
 def _householder(device: str) -> Comparison:
     x = _data(301, 19)
     r = operations.triangular_factor(to_device(x, device))
@@ -59,6 +74,9 @@ def _normal(device: str) -> Comparison:
 _CHECKS: dict[str, Callable[[str], Comparison]] = {
     **{f"moments, width {columns}": partial(_gram, columns) for columns in (3, 70, 300)},
     "projection": _project,
+    "rotation and Gram": partial(_transform, False),
+    "triangular solve and Gram": partial(_transform, True),
+    "cross product": _cross,
     "Householder QR": _householder,
     **{f"resampling, width {columns}": partial(_resample, columns) for columns in (1, 2, 30)},
     "normal values": _normal,

@@ -14,6 +14,7 @@ from gpudds.containers import layout
 from gpudds.containers.conversion import local_data
 from gpudds.containers.darray import DArray
 from gpudds.containers.dask_arrays import is_dask_array
+from gpudds.containers.grouping import grouped
 from gpudds.containers.observations import Observations, observations
 from gpudds.runtime.backend import Task
 from gpudds.runtime.sharded import Sharded
@@ -85,7 +86,9 @@ def map_pairs(function: Callable[[Any, Any], Any], first: Sharded, second: Shard
 
 def weighted_shards(rows: Observations) -> Sharded:
     """The shards to summarise: with their weights, if they have any."""
-    return rows.sharded if rows.weights is None else map_pairs(Weighted, rows.sharded, rows.weights)
+    parts = [rows.sharded] if rows.weights is None else [rows.sharded, rows.weights]
+    data, *weights = parts if rows.sparse else [grouped(part, rows.p) for part in parts]
+    return map_pairs(Weighted, data, *weights) if weights else data
 
 
 class _SideBySide:

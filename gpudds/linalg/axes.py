@@ -1,5 +1,6 @@
 """Principal axes from a summary of the data. Nothing here reads a row."""
 
+from collections.abc import Callable
 from math import sqrt
 from typing import NamedTuple
 
@@ -13,6 +14,10 @@ from gpudds.summaries.moments import Moments
 
 PARTIAL_FROM = 200
 """From this size on, it pays to ask LAPACK for a few eigenvectors alone."""
+
+
+Keep = Callable[[np.ndarray], int]
+"""How many axes to keep, given all the singular values."""
 
 
 class Standard(NamedTuple):

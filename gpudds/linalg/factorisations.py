@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpudds.containers import layout
 from gpudds.containers.observations import Observations
 from gpudds.containers.seeds import Seed, resolve_seed
 from gpudds.containers.weights import aligned, side_by_side
@@ -17,6 +18,7 @@ from gpudds.linalg.scatter import column_norms, factor_of
 from gpudds.linalg.wide import transposed
 from gpudds.runtime.arguments import checked_choice, checked_flag, checked_integer, checked_number
 from gpudds.runtime.blas import one_blas_thread
+from gpudds_kernels.operations import triangular_factor
 
 
 class QRResult(NamedTuple):
@@ -39,6 +41,14 @@ def _matrix(x: Any) -> Observations:
     return rows
 
 
+def _small(rows: Observations) -> np.ndarray | None:
+    """The caller's own array, if it is finite and one LAPACK call on it is quicker than the passes."""
+    if type(rows.original) is not np.ndarray or rows.n * rows.p > layout.LEAST_SHARD_VALUES // 4:
+        return None
+    x = rows.original.astype(np.float64, copy=False)
+    return x if np.abs(x).max() < 1e300 else None
+
+
 def r_factor(rows: Observations) -> np.ndarray:
     """The R, (min(n, p), p), of the rows with their weights, at any rank. Its diagonal is not negative.
 
@@ -48,7 +58,7 @@ def r_factor(rows: Observations) -> np.ndarray:
         centre, factor = factor_of(rows, refine=True)
         padding = np.zeros((max(min(rows.n, rows.p) - len(factor) - 1, 0), rows.p))
         stacked = np.vstack([about(centre, np.zeros(rows.p))[1], factor, padding])
-        r = np.linalg.qr(stacked, mode="r")
+        r = triangular_factor(stacked)
     return r * diagonal_signs(r)[:, None]
 
 
@@ -62,6 +72,10 @@ def qr(x: Any, mode: str = "reduced") -> Any:
     mode = checked_choice("mode", mode, ("reduced", "r"))
     rows = _matrix(x)
     with one_blas_thread:
+        if (small := _small(rows)) is not None:
+            q, r = (None, triangular_factor(small)) if mode == "r" else np.linalg.qr(small)
+            signs = diagonal_signs(r)
+            return r * signs[:, None] if q is None else QRResult(q * signs, r * signs[:, None])
         if mode == "r":
             return r_factor(rows) if rows.n > rows.p else implicit_qr(rows).r
         return QRResult(*thin_qr(rows))
@@ -87,6 +101,12 @@ def svd(x: Any, compute_uv: bool = True, *, full_matrices: bool = False) -> Any:
     if checked_flag("full_matrices", full_matrices) and compute_uv and rows.n != rows.p:
         raise ValueError("only the thin SVD is computed; pass full_matrices=False")
     with one_blas_thread:
+        if (small := _small(rows)) is not None:
+            if not compute_uv:
+                return np.linalg.svd(small, compute_uv=False)
+            u, values, vh = np.linalg.svd(small, full_matrices=False)
+            signs = axis_signs(vh.T)
+            return SVDResult(u * signs, values, vh * signs[:, None])
         if rows.n >= rows.p:
             return _tall_svd(rows) if compute_uv else np.linalg.svd(r_factor(rows), compute_uv=False)
         try:

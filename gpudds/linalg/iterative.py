@@ -171,7 +171,9 @@ def iterated_axes(
 
     def product(vectors: np.ndarray, back: bool) -> np.ndarray:
         matrix = np.ascontiguousarray(standard.divided(vectors / size))
-        return map_merge(sharded, partial(_shard_product, standard.centre, matrix, back), add_sums)
+        total = map_merge(sharded, partial(_shard_product, standard.centre, matrix, back), add_sums)
+        assert total is not None
+        return total
 
     def times(vectors: np.ndarray) -> np.ndarray:
         return standard.divided(product(vectors, True)) / size

@@ -21,8 +21,8 @@ from gpudds.linalg.scatter import (
 )
 from gpudds.runtime.backend import Task
 from gpudds.runtime.tiles import tiles
-from gpudds.runtime.worker import current_device
-from gpudds_kernels.arrays import Array, device_namespace, namespace
+from gpudds.runtime.worker import current_device, make_resident
+from gpudds_kernels.arrays import Array, device_namespace
 from gpudds_kernels.operations import orthogonalise, project, solve_rows
 
 LEAST_FIRST, LEAST_SECOND = 1e-15, 0.05
@@ -34,7 +34,7 @@ class ImplicitQ(NamedTuple):
     r: np.ndarray
     """Upper triangular, with no negative diagonal entry."""
     times: Callable[[np.ndarray, str], Any]
-    """Forms Q times a small matrix, in the input's kind. The string starts its columns' names."""
+    """Forms Q times a square matrix, in the input's kind. The string starts its columns' names."""
 
 
 def diagonal_signs(r: np.ndarray) -> np.ndarray:
@@ -49,9 +49,10 @@ def _multiply(tile: Array, matrix: np.ndarray, out: Array) -> None:
 def _solve_and_multiply(unit: np.ndarray, matrix: np.ndarray, tile: Array, out: Array) -> None:
     """The solve repeats the second pass's bits, so these are the rows that `matrix` makes orthonormal."""
     zeros = np.zeros(len(unit))
-    for row, part in tiles(tile, scratch_columns=len(unit)):
-        solve_rows(part, zeros, zeros, unit, solved := namespace(part).empty(part.shape))
-        _multiply(solved, matrix, out[row : row + len(part)])
+    solve_rows(tile, zeros, zeros, unit, out)
+    beside = make_resident(matrix)
+    for _, part in tiles(out, scratch_columns=len(unit)):
+        part[...] = part @ beside
 
 
 def _by_cholesky(rows: Observations) -> ImplicitQ | None:
@@ -87,6 +88,7 @@ class _ShardQR:
     def __init__(self, shard: Any, first_row: int) -> None:
         columns = prod(shard.shape[1:])
         pieces = tiles(shard, scratch_columns=3 * columns, min_rows=8 * columns)
+        self.r: np.ndarray
         pairs = [orthogonalise(tile.astype(np.float64)) for _, tile in pieces]
         self.qs = [q for q, _ in pairs]
         self.blocks, self.r = _stacked([r for _, r in pairs]) if pairs else ([], np.empty((0, columns)))

@@ -18,7 +18,7 @@ from gpudds.linalg.iterative import RESIDUAL, Search
 from gpudds.linalg.likelihood import Gaussian
 from gpudds.linalg.projection import fill_rows, numbered, project_rows
 from gpudds.linalg.routes import APPROXIMATE, principal_axes
-from gpudds.linalg.scatter import UnitGram, factor_of
+from gpudds.linalg.scatter import UnitGram, factor_of, norm
 from gpudds.runtime.arguments import checked_choice, checked_flag, checked_integer, checked_number
 from gpudds.runtime.blas import one_blas_thread
 from gpudds.runtime.worker import make_resident
@@ -111,17 +111,17 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             raise ValueError(f"svd_solver={self.svd_solver!r} needs a count from 1 to {most}, not {wanted!r}")
         return None
 
-    def _chosen(self, variances: np.ndarray, shares: np.ndarray, samples: float) -> int:
+    def _chosen(self, samples: float, values: np.ndarray) -> int:
+        """How many components to keep. Unless that is a count, `values` are all the singular values."""
         wanted = self.n_components
-        if wanted is None:
-            return len(variances)
+        if wanted is None or isinstance(wanted, Integral):
+            return len(values) if wanted is None else int(wanted)
         if wanted == "mle":
             from sklearn.decomposition._pca import _infer_dimension
 
-            return int(_infer_dimension(variances, samples))
-        if isinstance(wanted, Integral):
-            return int(wanted)
-        return min(int(shares.cumsum().searchsorted(float(wanted), "right")) + 1, len(variances))
+            return int(_infer_dimension(values**2 / max(samples - 1, 1), samples))
+        shares = (values / (norm(values) or 1.0)) ** 2
+        return min(int(shares.cumsum().searchsorted(float(wanted), "right")) + 1, len(values))
 
     def _finish(self, axes: Axes, rows_seen: int, dropped: int) -> None:
         centre, values = axes.standard.centre, axes.singular_values
@@ -131,7 +131,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         if not np.isfinite(total):
             raise ValueError("the data is too large: its variance overflows float64; rescale it")
         shares = (values / (axes.norm or 1.0)) ** 2
-        k, rank = self._chosen(variances, shares, centre.rows), min(rows_seen, len(axes.vectors))
+        k, rank = self._chosen(centre.rows, values), min(rows_seen, len(axes.vectors))
         rest = variances[k:].sum() if len(values) >= rank else max(total - variances[:k].sum(), 0.0)
         self.n_components_, self.n_samples_, self.n_dropped_ = k, rows_seen, dropped
         self.n_samples_seen_ = centre.rows
@@ -152,7 +152,10 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         count = self._count(min(rows.n, rows.p), "min(n_samples, n_features)")
         if self.n_components == "mle" and rows.n < rows.p:
             raise ValueError('n_components="mle" needs at least as many rows as columns')
-        axes = principal_axes(rows, None, False, method, count if count is None else max(count, 1), search)
+        keep = partial(self._chosen, rows.count)
+        axes = principal_axes(
+            rows, None, False, method, count if count is None else max(count, 1), search, keep
+        )
         self._finish(axes, rows.n, rows.n_dropped)
         record_features(self, given)
         return given

@@ -26,8 +26,11 @@ def draw_scree(variances: np.ndarray, shares: np.ndarray, kind: str, ax: Any) ->
     if len(numbers) <= 15:
         ax.set_xticks(numbers)
         for number, variance, share in zip(numbers, variances, shares, strict=True):
-            place = {"xytext": (0, 5), "textcoords": "offset points", "ha": "center", "fontsize": "small"}
-            ax.annotate(f"{share:.1%}", (number, variance), **place)
+            place = {"xytext": (0, 5), "textcoords": "offset points", "fontsize": "small"}
+            ax.annotate(
+                f"{share:.1%}", (number, variance), ha="left" if kind == "lines" else "center", **place
+            )
+    ax.margins(x=0.08)
     ax.set(xlabel="Principal component", ylabel="Variance", ylim=(0, 1.1 * variances.max() or 1))
     return ax
 
@@ -41,9 +44,13 @@ def draw_biplot(
     stretch = 0.8 * reach / (float(np.abs(arrows).max()) or 1.0)
     few = len(points) <= 500
     ax.scatter(*points.T, s=14 if few else 4, alpha=0.8 if few else 0.35, color=_POINTS, linewidths=0)
+    labelled: list[complex] = []
     for j in np.argsort(-np.hypot(*arrows.T), kind="stable")[:MOST_ARROWS]:
         x, y = stretch * arrows[j]
         ax.annotate("", (x, y), (0, 0), arrowprops={"arrowstyle": "->", "color": _ARROWS, "shrinkA": 0})
+        if len(arrows) > MOST_ARROWS and any(abs(tip - complex(x, y)) < 0.06 * reach for tip in labelled):
+            continue
+        labelled.append(complex(x, y))
         # Each label carries on its arrow's line, so that those of close arrows fan out.
         ax.text(
             1.02 * x, 1.02 * y, str(names[j]), color=_ARROWS, fontsize="small", parse_math=False, va="center",

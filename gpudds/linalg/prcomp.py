@@ -199,13 +199,16 @@ def prcomp(
         count = checked_integer("rank", rank, 1, count)
     used_seed = resolve_seed(seed) if method == "randomized" else None
     point = center if isinstance(center, np.ndarray) else None if center else np.zeros(rows.p)
-    axes = principal_axes(rows, point, scale, method, count, Search(used_seed or 0))
+
+    def keep(values: np.ndarray) -> int:
+        return min(rank or count, count if tol is None else int((values > tol * values[0]).sum()))
+
+    axes = principal_axes(rows, point, scale, method, count, Search(used_seed or 0), keep)
     root = sqrt(rows.count - 1)
     sdev, (centre, divisor) = axes.singular_values / root, axes.standard
-    kept = min(rank or len(sdev), len(sdev) if tol is None else int((sdev > tol * sdev[0]).sum()))
     fit = Prcomp(
         sdev=sdev,
-        rotation=np.ascontiguousarray(axes.vectors[:, :kept]),
+        rotation=np.ascontiguousarray(axes.vectors[:, : keep(axes.singular_values)]),
         center=None if center is False else centre.mean,
         scale=divisor,
         x=None,

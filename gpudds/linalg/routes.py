@@ -8,8 +8,8 @@ import numpy as np
 
 from gpudds.bsp.mapping import map_merge
 from gpudds.containers.observations import Observations
-from gpudds.containers.weights import weighted_shards
-from gpudds.linalg.axes import Axes, Standard, about, axes_of_factor, axes_of_moments
+from gpudds.containers.weights import map_pairs
+from gpudds.linalg.axes import Axes, Keep, Standard, about, axes_of_factor, axes_of_moments
 from gpudds.linalg.inputs import local_rows
 from gpudds.linalg.iterative import Search, can_iterate, iterated_axes, worth_iterating
 from gpudds.linalg.scatter import (
@@ -26,6 +26,7 @@ from gpudds.linalg.standard import SCALED, standardise
 from gpudds.linalg.wide import wide_axes
 from gpudds.runtime.blas import one_blas_thread
 from gpudds.summaries.factor import Factor, merge_factors
+from gpudds.summaries.weighted import Weighted
 
 METHODS = ("auto", "covariance", "qr", "randomized", "truncated")
 APPROXIMATE = ("randomized", "truncated")
@@ -98,7 +99,8 @@ def _truncated_axes(
 ) -> Axes:
     """Qu, Ostrouchov, Samatova and Geist (2002). What a shard leaves out is a positive semi-definite matrix
     whose norm is its next squared singular value, so by Weyl's inequality their sum bounds every error."""
-    leading = map_merge(weighted_shards(rows), partial(_leading_pairs, count, standard.scale), _merge_leading)
+    shards = rows.sharded if rows.weights is None else map_pairs(Weighted, rows.sharded, rows.weights)
+    leading = map_merge(shards, partial(_leading_pairs, count, standard.scale), _merge_leading)
     assert leading.factor is not None
     factor = np.vstack([leading.factor.r, about(leading.factor.centre, point)[1]])
     return axes_of_factor(factor, standard, count, "truncated")._replace(norm=size, dropped=leading.dropped)
@@ -111,11 +113,12 @@ def principal_axes(
     method: str,
     count: int | None = None,
     search: Search = _DEFAULT_SEARCH,
+    keep: Keep | None = None,
 ) -> Axes:
     """The first `count` axes, by default all, about `point` or else about the mean.
 
     `scale` is a flag or each column's divisor. `method` is one of `METHODS`, "iterative", or
-    "direct", which never iterates.
+    "direct", which never iterates. With `keep`, wide data forms no more of its long vectors than that says.
     """
     count = count or min(rows.n, rows.p)
     if method == "auto" and worth_iterating(rows, count):
@@ -127,8 +130,8 @@ def principal_axes(
                 if method == "truncated":
                     return _truncated_axes(rows, point, *found, count)
                 axes = iterated_axes(rows, *found, count, method, search)
+        elif rows.n > rows.p:
+            axes = _tall_axes(rows, point, scale, count, REFINE.get(method))
         else:
-            axes = (_tall_axes if rows.n > rows.p else wide_axes)(
-                rows, point, scale, count, REFINE.get(method)
-            )
+            axes = wide_axes(rows, point, scale, count, REFINE.get(method), keep)
         return axes or _from_factor(rows, householder_factor(rows), point, scale, count, "qr")

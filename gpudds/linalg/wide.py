@@ -10,7 +10,7 @@ from gpudds.bsp.mapping import map_keep, shard_tasks
 from gpudds.containers.layout import shard_sizes, spans
 from gpudds.containers.observations import Observations
 from gpudds.containers.sparse.views import DenseByColumns
-from gpudds.linalg.axes import Axes, Standard, right_pairs, settle_signs, trusted_eigenpairs
+from gpudds.linalg.axes import Axes, Keep, Standard, right_pairs, settle_signs, trusted_eigenpairs
 from gpudds.linalg.inputs import column_shards, local_rows
 from gpudds.linalg.orthogonal import thin_qr
 from gpudds.linalg.projection import project_rows
@@ -23,7 +23,7 @@ from gpudds.runtime.tiles import as_array, tiles
 from gpudds.runtime.worker import current_device, make_resident
 from gpudds.summaries.centre import Centre
 from gpudds.summaries.moments import Moments, tile_moments
-from gpudds_kernels.arrays import Array, namespace, to_device
+from gpudds_kernels.arrays import Array, is_array, namespace, to_device
 from gpudds_kernels.operations import shifted_gram
 
 NEGLIGIBLE = 1e-14
@@ -68,7 +68,12 @@ class _Standardised:
 
 
 def _cut(columns: slice, shard: Any) -> Array:
-    return DenseByColumns(columns, shard) if is_sparse(shard) else as_array(shard)[:, columns]
+    if is_sparse(shard):
+        return DenseByColumns(columns, shard)
+    if is_array(shard):
+        return shard.reshape(len(shard), -1)[:, columns]
+    parts = [tile[:, columns].copy() for _, tile in tiles(shard)]
+    return namespace(parts[0]).concatenate(parts)
 
 
 def _transpose(shard: Any, start: int) -> _Transposed:
@@ -76,7 +81,7 @@ def _transpose(shard: Any, start: int) -> _Transposed:
 
 
 def transposed(rows: Observations) -> Observations:
-    """The transpose, split by rows. Threads copy nothing; processes exchange the pieces once, directly."""
+    """The transpose, split by rows. Threads copy no array; processes exchange the pieces once."""
     old, backend = rows.sharded, rows.sharded.backend
     if by_columns := column_shards(rows):
         return Observations(map_keep(by_columns, _transpose), rows.p, rows.n, None, 2, None)
@@ -131,7 +136,12 @@ def _right_vectors(variables: Observations, values: np.ndarray, left: np.ndarray
 
 
 def wide_axes(
-    rows: Observations, point: np.ndarray | None, scale: np.ndarray | bool, count: int, refine: bool | None
+    rows: Observations,
+    point: np.ndarray | None,
+    scale: np.ndarray | bool,
+    count: int,
+    refine: bool | None,
+    keep: Keep | None,
 ) -> Axes | None:
     """The first `count` axes, from the rows x rows Gram matrix. None if the squares leave float64's range."""
     weights = None
@@ -154,4 +164,6 @@ def wide_axes(
         np.pad(pairs[0][:rank], (0, count - rank)),
         np.pad(pairs[1][:, :rank], ((0, 0), (0, count - rank))),
     )
-    return Axes(values, settle_signs(_right_vectors(variables, values, left)), found[0], method, found[1])
+    kept = max(keep(values), 1) if keep else count
+    vectors = _right_vectors(variables, values[:kept], left[:, :kept])
+    return Axes(values, settle_signs(vectors), found[0], method, found[1])

@@ -106,7 +106,7 @@ def test_a_missing_value_is_named(place, function):
         (X, {"method": "qr"}, "qr"),
         (with_singular_values(60, [1, 1e-2, 1e-5]), {}, "qr"),
         ((X - 1e6) * 1e200, {}, "qr"),
-        (correlated(6, 20), {"rank": 5}, "qr"),
+        (correlated(6, 20), {"rank": 5}, "covariance"),
     ],
     ids=["plain", "scaled", "uncentred", "second pass", "ill-conditioned", "householder", "wide"],
 )

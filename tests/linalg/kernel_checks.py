@@ -29,5 +29,7 @@ def check_kernels(xp, n, p, dtype="f8", order="C"):
     out = xp.empty((n, p))
     operations.solve_rows(x, origin, offset, unit, out)
     assert_same(to_host(out), solved)
+    operations.project(x, origin, offset, unit, out)
+    assert_same(to_host(out), centred @ unit)
     y = rng.integers(-5, 5, (n, n % 30 + 1)).astype(float)
     assert_same(operations.cross_product(x, origin, offset, xp.asarray(y)), centred.T @ y)

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpudds as gd
+from gpudds.containers import layout
 from tests.support import assert_same, correlated, layouts, peak_bytes, with_singular_values
 
 X = correlated(200, 7) + 100
@@ -100,6 +101,14 @@ def test_hard_inputs(case, small_tiles):
     check_factorisations(HARD[case], gd.asarray(HARD[case], 4))
 
 
+@pytest.mark.parametrize("case", HARD)
+def test_small_arrays_go_straight_to_lapack(case, monkeypatch):
+    sharded = gd.linalg.svd(gd.asarray(HARD[case], 2))
+    monkeypatch.setattr(layout, "LEAST_SHARD_VALUES", 1 << 17)
+    check_factorisations(HARD[case], HARD[case])
+    assert case == "zeros" or gd.linalg.svd(HARD[case]).Vh[0] == pytest.approx(sharded.Vh[0])
+
+
 @pytest.mark.backends
 @pytest.mark.parametrize("x", [X, HARD["repeated column"], HARD["wide"]], ids=["plain", "deficient", "wide"])
 def test_every_layout(x):
@@ -119,6 +128,15 @@ def test_numpys_results_up_to_sign_in_the_inputs_kind():
     frame = pd.DataFrame(X, index=range(5, 205))
     assert gd.linalg.svd(frame).U.index.equals(frame.index)
     assert_same(gd.linalg.svd(frame).Vh, gd.linalg.svd(array).Vh, atol=1e-10)
+
+
+@pytest.mark.parametrize(("n", "p", "shards"), [(200, 50_000, 3), (20, 10, (3, 3, 3, 3, 3, 3, 2))])
+def test_wide_data_and_short_shards(n, p, shards):
+    x = np.random.default_rng(0).standard_normal((n, p))
+    u, s, vh = gd.linalg.svd(gd.asarray(x, shards))
+    assert_same(s, np.sqrt(np.linalg.eigvalsh(x @ x.T)[::-1][: min(n, p)]), rtol=1e-12)
+    assert_same(vh @ vh.T, np.eye(len(s)), atol=1e-13)
+    assert np.abs(u.collect() * s @ vh - x).max() < 1e-12
 
 
 def test_q_is_formed_only_on_request():

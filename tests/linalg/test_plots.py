@@ -30,7 +30,7 @@ def test_the_biplot_shows_scaled_scores_and_names_as_text():
 def test_a_large_biplot_shows_a_sample():
     ax = gd.prcomp(gd.asarray(correlated(50_000, 30), 3), rank=2).biplot(ax=Figure().subplots())
     assert len(ax.collections[0].get_offsets()) == 5000
-    assert sum(bool(text.get_text()) for text in ax.texts) == 20
+    assert sum(not text.get_text() for text in ax.texts) == 20
 
 
 def test_what_cannot_be_drawn():

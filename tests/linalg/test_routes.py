@@ -65,6 +65,7 @@ def test_wide_data_split_by_columns_stays_where_it_is(monkeypatch):
 def test_wide_data_is_not_copied(axis):
     array = gd.asarray(np.random.default_rng(0).standard_normal((200, 100_000)), 4, axis)
     assert peak_bytes(lambda: gd.PCA(3).fit_transform(array)) < array.nbytes / 3
+    assert peak_bytes(lambda: gd.prcomp(array, rank=3)) < array.nbytes / 3
 
 
 def test_wide_data_with_bad_columns():

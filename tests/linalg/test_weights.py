@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import gpudds as gd
+from gpudds.containers import grouping
 from tests.support import assert_meets_contract, assert_same, centred, correlated, layouts, peak_bytes
 
 X = correlated(90, 4) + 1e6
@@ -112,7 +113,7 @@ def test_omit_with_weights_and_tables():
         assert pickle.loads(pickle.dumps(result)).n_dropped == 8
         assert_same(result, function(X[complete], weights=COUNTS[complete]), rtol=1e-12)
     assert gd.cov(X, nan_policy="omit").n_dropped == gd.cov(X).n_dropped == 0
-    assert_same(gd.cov([1, np.nan, 3], nan_policy="omit"), 2.0)
+    assert_same(gd.cov([1, np.nan, 3], nan_policy="omit"), 2.0, rtol=1e-15)
 
 
 def test_omit_in_the_estimator():
@@ -145,3 +146,13 @@ def test_what_omit_still_refuses():
         gd.prcomp(holes[:3], nan_policy="omit")
     with pytest.raises(ValueError, match="nan_policy must be one of 'raise', 'omit'"):
         gd.corr(X, nan_policy="propagate")
+
+
+@pytest.mark.backends
+def test_many_small_shards_give_the_same_bits_on_any_workers(monkeypatch):
+    monkeypatch.setattr(grouping, "GROUP_VALUES", 28)
+    sizes = (0, *[1] * 70, 0, 20)
+    found = gd.cov(gd.asarray(X, sizes), weights=COUNTS)
+    assert_same(found, gd.cov(REPEATED), rtol=1e-12)
+    with gd.use_backend("threads", workers=2):
+        assert_same(gd.cov(gd.asarray(X, sizes), weights=COUNTS), found)

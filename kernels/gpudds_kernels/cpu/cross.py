@@ -14,29 +14,35 @@ from gpudds_kernels.cpu.blocks import (
 )
 from gpudds_kernels.cpu.compiler import any_matrix, kernel, reads, writes
 from gpudds_kernels.cpu.gram import row_weights
+from gpudds_kernels.cpu.project import PANEL_COLUMNS
 from gpudds_kernels.cpu.simd import LANES, address, aligned_zeros, keep_alive, padded_width
 
 TILE_ROWS = 64
-PANEL_COLUMNS = 512
-"""A tile this wide stays in the second-level cache, with the next one beside it."""
 
 
 @kernel(any_matrix, reads("f8"), reads("f8"), writes("f8", 2))
 def _shifted_squares(x: Any, origin: Any, weights: Any, totals: Any) -> None:
-    """Sums are added in two levels, so that rounding grows slowly with the number of rows."""
     n, p = x.shape
-    for start in range(0, n, 8 * TILE_ROWS):
-        recent = np.zeros((2, p))
-        sums, squares = recent[0], recent[1]
-        for i in range(start, min(start + 8 * TILE_ROWS, n)):
-            weight = weights[i] if len(weights) else 1.0
-            for j in range(p):
-                value = np.float64(x[i, j]) - origin[j]
-                sums[j] += weight * value
-                squares[j] += weight * value * value
-        for j in range(p):
-            totals[0, j] += sums[j]
-            totals[1, j] += squares[j]
+    width = padded_width(min(p, PANEL_COLUMNS))
+    tile, centre = aligned_zeros(TILE_ROWS, width), aligned_zeros(2, width)
+    recent, unused_sums = aligned_zeros(2, width), aligned_zeros(1, width)
+    sums, squares = recent[0], recent[1]
+    for row in range(0, n, TILE_ROWS):
+        rows = min(TILE_ROWS, n - row)
+        for first in range(0, p, PANEL_COLUMNS):
+            panel = x[:, first : first + PANEL_COLUMNS]
+            for j in range(panel.shape[1]):
+                centre[0, j] = origin[np.uint64(first + j)]
+            centre_tile(panel, row, rows, centre, tile, unused_sums)
+            recent.fill(0.0)
+            for i in range(rows):
+                weight = weights[row + i] if len(weights) else 1.0
+                for j in range(width):
+                    sums[j] += weight * tile[i, j]
+                    squares[j] += weight * tile[i, j] * tile[i, j]
+            for j in range(panel.shape[1]):
+                totals[0, np.uint64(first + j)] += sums[j]
+                totals[1, np.uint64(first + j)] += squares[j]
 
 
 def shifted_squares(x: np.ndarray, origin: np.ndarray, weights: Any) -> tuple[np.ndarray, np.ndarray]:

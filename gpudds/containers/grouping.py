@@ -1,0 +1,52 @@
+"""Read many small shards as a few larger ones, since each shard's summary has a fixed cost."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from gpudds.runtime.backend import Task
+from gpudds.runtime.sharded import Sharded
+from gpudds.runtime.tiles import as_array
+from gpudds.runtime.worker import make_resident
+from gpudds_kernels.arrays import Array, namespace
+
+MANY_SHARDS = 64
+GROUP_VALUES = 1 << 18
+
+
+class _Stacked:
+    """Small shards, one below the other. They are joined each time that they are read."""
+
+    def __init__(self, *shards: Any) -> None:
+        self._shards = shards
+        self.shape = (sum(shard.shape[0] for shard in shards), *shards[0].shape[1:])
+
+    def __getitem__(self, rows: slice) -> Array:
+        pieces = [make_resident(as_array(shard)) for shard in self._shards]
+        return namespace(pieces[0]).concatenate(pieces)[rows]
+
+
+def _stacked(*shards: Any) -> Any:
+    return shards[0] if len(shards) == 1 else _Stacked(*shards)
+
+
+def _groups(sizes: Sequence[int], most_rows: int) -> list[slice]:
+    starts, rows = [0], sizes[0]
+    for number, size in enumerate(sizes[1:], 1):
+        if (rows := rows + size) > most_rows:
+            starts.append(number)
+            rows = size
+    return [slice(start, stop) for start, stop in zip(starts, [*starts[1:], len(sizes)], strict=True)]
+
+
+def grouped(sharded: Sharded, columns: int) -> Sharded:
+    """The same dense rows, with runs of small shards read as one.
+
+    The runs depend on the sizes alone, so the bits of a result do not depend on the workers. Where a run
+    straddles two workers, its few small shards travel to the first.
+    """
+    sizes = sharded.sizes
+    if len(sizes) < MANY_SHARDS or 2 * len(groups := _groups(sizes, GROUP_VALUES // columns)) > len(sizes):
+        return sharded
+    owners = tuple(sharded.owners[group.start] for group in groups)
+    tasks = [Task(owner, _stacked, sharded.refs[group]) for owner, group in zip(owners, groups, strict=True)]
+    return Sharded(sharded.backend, sharded.backend.keep(tasks), tuple(sum(sizes[g]) for g in groups), owners)
