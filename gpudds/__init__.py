@@ -19,6 +19,8 @@ from gpudds.resample.boot import boot
 from gpudds.resample.censored import censboot
 from gpudds.resample.errors import BootWarning, StatisticError
 from gpudds.resample.intervals import boot_ci
+from gpudds.resample.jackknife import jackknife
+from gpudds.resample.scipy_front import bootstrap
 from gpudds.resample.series import tsboot
 from gpudds.runtime.backend import Backend
 from gpudds.runtime.errors import BackendError, DeviceError, GpuddsError, MissingExtraError, WorkerLostError
@@ -67,6 +69,7 @@ __all__ = [
     "available_backends",
     "boot",
     "boot_ci",
+    "bootstrap",
     "bsp",
     "censboot",
     "collect",
@@ -76,6 +79,7 @@ __all__ = [
     "current_backend",
     "from_local",
     "full",
+    "jackknife",
     "linalg",
     "ones",
     "prcomp",

@@ -95,7 +95,7 @@ class Distribution:
         return self.values[k - 1] + (z - below) / (above - below) * (self.values[k] - self.values[k - 1])
 
 
-def _bca_levels(share_below: float, acceleration: float, tails: tuple[float, float]) -> list[float] | None:
+def bca_levels(share_below: float, acceleration: float, tails: tuple[float, float]) -> list[float] | None:
     """Equation 5.21, or None where it is undefined."""
     if not 0 < share_below < 1 or not isfinite(acceleration):
         return None
@@ -136,7 +136,7 @@ class Replicates:
             ends = t0 - bias - margin, t0 - bias + margin
         elif type == "bca":
             assert self.acceleration is not None
-            levels = _bca_levels(law.share_below(t0), self.acceleration[k], tails)
+            levels = bca_levels(law.share_below(t0), self.acceleration[k], tails)
             ends = levels and [law.quantile(level) for level in levels]
         elif type == "perc":
             ends = [law.quantile(tail) for tail in tails]

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpudds.containers.darray import Names
 from gpudds.containers.labelled import pandas_frame, text_table
+from gpudds.resample.after_boot import ALPHA, JackAfterBoot, jack_after_boot
 from gpudds.resample.errors import warn
 from gpudds.resample.intervals import (
     Distribution,
@@ -91,6 +92,13 @@ class Boot:
     def se(self) -> np.ndarray:
         return self._moments[:, 1].copy()
 
+    @property
+    def acceleration(self) -> np.ndarray:
+        """BCa's acceleration, or NaN where it has none. A function of your own is jackknifed for it, once."""
+        if self._acceleration is None:
+            self._acceleration = self.source.acceleration()
+        return np.broadcast_to(self._acceleration, self.t0.shape)
+
     def indices(self, r: int) -> np.ndarray:
         """The rows that replicate `r` drew: `t[r]` is the statistic of `data[indices(r)]`."""
         return self.source.indices(checked_integer("r", r, 0, self.R - 1))
@@ -152,10 +160,7 @@ class Boot:
             var_t0, var_t = self._variances[0, chosen], self._variances[1:, chosen]
         acceleration = None if influence is None else given_acceleration(influence, len(chosen))
         if type == "bca" and acceleration is None:
-            self._acceleration = (
-                self.source.acceleration() if self._acceleration is None else self._acceleration
-            )
-            acceleration = np.broadcast_to(self._acceleration, self.t0.shape)[chosen]
+            acceleration = self.acceleration[chosen]
         names = tuple(output_labels(self.names, len(self.t0))[k] for k in chosen)
         variances = given_variances(var_t0, var_t, t.shape)
         return Replicates(t0, t, acceleration, *variances, self.weights, names).interval(type, conf)
@@ -164,6 +169,21 @@ class Boot:
         """A Matplotlib figure with a histogram and a Q-Q plot for each output in `index`. None means all."""
         chosen, labels = self.positions(index), output_labels(self.names, len(self.t0))
         return plot_replicates(self.t0[chosen], self.t[:, chosen], [labels[k] for k in chosen], self.weights)
+
+    def jack_after_boot(
+        self, index: Hashable = 0, alpha: Sequence[float] = ALPHA, L: Any = None, standardise: bool = True
+    ) -> JackAfterBoot:
+        """How one output's replicates differ when they lack a row or cluster, as R's `jack.after.boot`.
+
+        `alpha` picks the quantiles. The influence values come from the replicates too, unless `L` gives them.
+        """
+        if self.weights is not None:
+            raise ValueError("the jackknife-after-bootstrap cannot be used with importance")
+        k, *others = self.positions(index)
+        if others:
+            raise ValueError(f"index must be one output, not {index!r}")
+        label = output_labels(self.names, len(self.t0))[k]
+        return jack_after_boot(self.source, self.t[:, k], label, alpha, L, standardise)
 
     _COLUMNS = ("original", "bias", "std. error")
 

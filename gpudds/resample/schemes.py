@@ -77,11 +77,14 @@ class Scheme(ABC):
 
     def indices(self, replicates: np.ndarray) -> np.ndarray | list[np.ndarray]:
         """Each replicate's drawn units, in random order. With `keeps_sizes`, strata keep their places."""
-        drawn = [np.repeat(np.arange(len(row)), row.astype(np.int64)) for row in self.all_weights(replicates)]
-        for k, row in enumerate(drawn):
-            offsets = self.offsets if self.keeps_sizes else np.array([0, len(row)])
-            resampling.shuffle(row[None], offsets, self.key, replicates[k : k + 1])
-        return drawn
+        counts = self.all_weights(replicates).astype(np.int64)
+        drawn = np.tile(np.arange(counts.shape[1]), len(counts)).repeat(counts.ravel())
+        if self.keeps_sizes:
+            resampling.shuffle(drawn.reshape(counts.shape), self.offsets, self.key, replicates)
+            return drawn.reshape(counts.shape)
+        starts = np.r_[0, counts.sum(axis=1).cumsum()]
+        resampling.shuffle_runs(drawn, starts, self.key, replicates)
+        return np.split(drawn, starts[1:-1])
 
 
 class Unweighted(Scheme):

@@ -9,8 +9,8 @@ import numpy as np
 
 from gpudds.resample.sample import Sample
 
-Want = Literal["variances", "influence"] | None
-"""What to work out besides the replicates."""
+Want = Literal["variances", "influence", "deletions"] | None
+"""What to work out besides the replicates. With "deletions", replicate j is the sample without unit j."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Estimate:
     """The sum of u^2."""
     cubes: np.ndarray
     extra: np.ndarray | None = None
-    """What was wanted: the variance of each of `values`, or u for each unit."""
+    """What was wanted: the variance of each of `values`, or for each unit, u or its deletion's move."""
     names: Sequence[Hashable] = ()
 
     def named(self, names: Sequence[Hashable]) -> "Estimate":
