@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gpudds import bsp, linalg
+from gpudds import bsp, graph, linalg
 from gpudds.containers import random
 from gpudds.containers.creation import asarray, collect
 from gpudds.containers.darray import DArray
@@ -11,6 +11,7 @@ from gpudds.containers.local import from_local
 from gpudds.containers.sparse.array import SparseArray
 from gpudds.containers.surface.filling import arange, full, ones, zeros
 from gpudds.containers.surface.joining import concatenate
+from gpudds.graph.ranking import pagerank
 from gpudds.linalg import numpy_covariance  # noqa: F401 (it registers np.cov and np.corrcoef)
 from gpudds.linalg.covariance import corr, cov
 from gpudds.linalg.prcomp import prcomp
@@ -80,8 +81,10 @@ __all__ = [
     "from_local",
     "full",
     "jackknife",
+    "graph",
     "linalg",
     "ones",
+    "pagerank",
     "prcomp",
     "random",
     "register_backend",

@@ -5,11 +5,13 @@ from gpudds_kernels.cuda import (
     columns,
     features,
     gram,
+    graph_paths,
     partials,
     random,
     resample,
     sparse_folds,
     sparse_gram,
+    statistic,
     weights,
 )
 
@@ -21,6 +23,8 @@ def _signature(codes):
 
 
 _READ_IN_PLACE = sorted(f"{dtype.name}*" for dtype in KERNEL_DTYPES if dtype.kind != "b")
+
+_FRONTIER = ("float64*", "int32*", *_signature("IiIii"))
 
 VARIANTS = [
     *(
@@ -40,6 +44,11 @@ VARIANTS = [
         for dtype, folder in sparse_folds.FOLDERS.items()
     ),
     (sparse_gram.add_gram_rows, ("float64*", "int32*", *_signature("FIIIiiiF"))),
+    (graph_paths.relax_frontier, (*_FRONTIER, "float64*", "uint8*")),
+    (
+        graph_paths.follow_frontier,
+        (*_FRONTIER, "float64", "float64*", "uint8*", "float64*", "int32*", "int32*", "int32*", "int64*"),
+    ),
     (features.add_runs, _signature("FiIIiIF")),
     (weights.count_units, _signature("IIIiuuIIiF")),
     (weights.write_weights, _signature("IiIiuuiF")),
@@ -52,6 +61,7 @@ VARIANTS = [
     *((columns.sum_groups, (pointer, *_signature("iiiiiFiF"))) for pointer in _READ_IN_PLACE),
     (random.write_floats, _signature("Fiiuuii")),
     (random.write_integers, _signature("Uiiuuiu")),
+    (statistic.write_indices, _signature("IiIIiuuI")),
     (resample.split_draws, _signature("IiIiuuiI")),
     *((gather, _signature("IIIiuuFiiF")) for gather in resample.GATHERS.values()),
     (resample.count_and_multiply, _signature("IIIiuuFiiFi")),

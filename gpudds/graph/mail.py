@@ -1,0 +1,180 @@
+"""Messages between vertices, combined on their senders and carried in whole arrays."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gpudds.graph.partition import Partition
+from gpudds_kernels import graph_operations as kernels
+from gpudds_kernels.arrays import Array, namespace, to_host
+from gpudds_kernels.sparse_operations import entry_rows, take_rows
+
+Batch = tuple[Array, Array]
+"""Sorted int32 positions among the receiving peer's vertices, and a message for each."""
+
+Letters = tuple[Array | None, list[Array], list[Batch]]
+"""From one peer to another. The first item is the positions at which the sender's edges end, and is sent only
+once; the second has the messages for all of those, and the third any others."""
+
+
+def _by_column(function: Callable[[Array], Array], values: Array) -> Array:
+    """Apply a function of contiguous vectors to a vector, or to each column of a matrix."""
+    xp = namespace(values)
+    if values.ndim == 1:
+        return function(xp.ascontiguousarray(values))
+    return xp.stack([function(xp.ascontiguousarray(column)).copy() for column in values.T], axis=1)
+
+
+def _in_order(batches: Sequence[Batch], how: int | None, bound: int) -> Batch:
+    """Several batches, which need not be sorted, as one. With `how`, a receiver's messages become one."""
+    xp = namespace(batches[0][0])
+    keys, values = batches[0] if len(batches) == 1 else map(xp.concatenate, zip(*batches, strict=True))
+    if (keys[1:] > keys[:-1]).all():
+        return keys, values
+    if how is None:
+        order = keys.argsort(kind="stable")
+        return keys[order], values[order]
+    present = kernels.distinct(keys, bound)
+    groups = kernels.numbered(keys, present, bound)
+    return present, _by_column(lambda each: kernels.folded_groups(each, groups, len(present), how), values)
+
+
+def _common_form(one: Array | None, other: Array) -> Array:
+    """An empty host array with the type and width that can hold the messages of both."""
+    if one is not None and one.shape[1:] != other.shape[1:]:
+        raise ValueError(
+            f"a superstep's messages must all have one shape, not {one.shape[1:]} and {other.shape[1:]}"
+        )
+    return np.empty((0, *other.shape[1:]), np.result_type(other.dtype, (other if one is None else one).dtype))
+
+
+class Inbox:
+    """What one superstep's senders sent to a peer's vertices."""
+
+    def __init__(
+        self, part: Partition, how: int | None, form: np.ndarray, whole: list[Array], batches: list[Batch]
+    ) -> None:
+        """`whole` holds the peer's own messages along all edges, with an item for every vertex."""
+        self._part, self._how, self._form, self._whole = part, how, form, whole
+        self._batches = [(places, values.astype(form.dtype, copy=False)) for places, values in batches]
+
+    def _own_places(self) -> Array:
+        return self._part.reached[self._part.rank] - self._part.first
+
+    @cached_property
+    def received(self) -> Array:
+        flags = self._part.xp.zeros(self._part.count, bool)
+        if self._whole:
+            flags[self._own_places()] = True
+        for places, _ in self._batches:
+            flags[places] = True
+        return flags
+
+    @cached_property
+    def combined(self) -> Array:
+        """Each vertex's messages, folded: first this peer's own along all edges, then the rest by sender."""
+        xp, how, form, batches = self._part.xp, self._how, self._form, self._batches
+        if how is None:
+            raise ValueError("with combiner=None a vertex may have many messages; read them from `inbox`")
+        whole = self._whole
+        if len(whole) == 1 and whole[0].dtype == form.dtype:
+            out = whole[0]
+        else:
+            out = xp.full((self._part.count, *form.shape[1:]), kernels.neutral(how, form.dtype), form.dtype)
+            places = self._own_places() if whole else None
+            batches = [*((places, each[places].astype(form.dtype)) for each in whole), *batches]
+        columns = [out] if out.ndim == 1 else [xp.ascontiguousarray(column) for column in out.T]
+        for places, values in batches:
+            for column, part in zip(columns, [values] if out.ndim == 1 else values.T, strict=True):
+                kernels.fold_at(column, places, xp.ascontiguousarray(part), how)
+        return out if out.ndim == 1 else xp.stack(columns, axis=1)
+
+    @cached_property
+    def listed(self) -> Batch:
+        xp = self._part.xp
+        if self._whole:
+            places = xp.flatnonzero(self.received).astype(np.int32)
+            return places, self.combined[places]
+        if not self._batches:
+            return xp.empty(0, np.int32), xp.asarray(self._form)
+        return _in_order(self._batches, self._how, self._part.count)
+
+
+class Post:
+    """Takes a peer's messages through a superstep, and sorts those that arrive."""
+
+    def __init__(self, part: Partition, how: int | None, form: np.ndarray) -> None:
+        self._part, self._how, self._last_form = part, how, form
+        self._spreader: kernels.Spreader | None = None
+        self._introduced = False
+        self._ends: dict[int, Array] = {}
+        self._start_superstep()
+
+    def _start_superstep(self) -> None:
+        self.form: np.ndarray | None = None
+        self.sent = False
+        self._whole: list[Array] = []
+        self._spread: list[list[Array]] = [[] for _ in self._part.starts]
+        self._addressed: list[Batch] = []
+
+    def send_to(self, vertices: Array, values: Array) -> None:
+        """It keeps both arrays until the superstep ends."""
+        self.form = _common_form(self.form, values)
+        if len(vertices):
+            self.sent = True
+            self._addressed.append((vertices, values))
+
+    def send_along(self, values: Array, senders: Array | None, per_edge: Array | None, added: bool) -> None:
+        """Send a row of `values` along each edge of the `senders`, which are flags, or None for all."""
+        part = self._part
+        if senders is None and self._how is not None and part.rows.nnz:
+            return self._send_along_all(values, self._how, per_edge, added)
+        rows = part.rows if per_edge is None else part.rows.with_data(per_edge)
+        if senders is not None:
+            chosen = part.xp.flatnonzero(senders)
+            rows, values = take_rows(rows, to_host(chosen)), values[chosen]
+        values = values[entry_rows(rows)]
+        if per_edge is not None:
+            items = rows.data if values.ndim == 1 else rows.data[:, None]
+            values = values + items if added else values * items
+        return self.send_to(rows.indices, values)
+
+    def _send_along_all(self, values: Array, how: int, per_edge: Array | None, added: bool) -> None:
+        part = self._part
+        self.form, self.sent = _common_form(self.form, values), True
+        spreader = self._spreader = self._spreader or kernels.spreader(part.edges)
+        totals = _by_column(lambda each: spreader(each, how, per_edge, added), values)
+        self._whole.append(totals[part.own].copy())
+        for rank, spread in enumerate(self._spread):
+            if rank != part.rank and len(slots := part.reached_slots[rank]):
+                spread.append(kernels.taken(totals, slots) if totals.ndim == 1 else totals[slots])
+
+    def outgoing(self) -> list[Letters]:
+        """What to send each peer."""
+        part, letters = self._part, []
+        if self._addressed:
+            vertices, values = _in_order(self._addressed, self._how, part.order)
+            spans = part.by_owner(vertices)
+        for rank, (first, spread) in enumerate(zip(part.starts, self._spread, strict=True)):
+            ends = part.reached[rank] - first if spread and not self._introduced else None
+            addressed = self._addressed and spans[rank].start < spans[rank].stop
+            batches = [(vertices[spans[rank]] - first, values[spans[rank]])] if addressed else []
+            letters.append((ends, spread, batches))
+        self._introduced |= bool(self._whole)
+        return letters
+
+    def deliver(self, incoming: Sequence[Letters], forms: Sequence[Any]) -> Inbox:
+        """Take every peer's letters and `form`, by rank, and start the next superstep."""
+        batches, form = [], None
+        for rank, (ends, spread, addressed) in enumerate(incoming):
+            if ends is not None:
+                self._ends[rank] = ends
+            batches += [*((self._ends[rank], values) for values in spread), *addressed]
+        for theirs in forms:
+            form = form if theirs is None else _common_form(form, theirs)
+        self._last_form = self._last_form if form is None else form
+        inbox = Inbox(self._part, self._how, self._last_form, self._whole, batches)
+        self._start_superstep()
+        return inbox

@@ -1,0 +1,66 @@
+"""One peer's run of vertices, and the slots in which it keeps values for the ends of their edges."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from gpudds_kernels.arrays import Array, namespace
+from gpudds_kernels.csr import Csr
+from gpudds_kernels.graph_operations import distinct, numbered
+
+SLOTS_PER_ITEM = 2
+"""With no more vertices in the graph than this many for each of its own edges and vertices, a peer has a slot
+for every one, which spares it renumbering the edges."""
+
+
+class Partition:
+    """Slots follow the order of the vertices' numbers, so the peer's own are a run of them."""
+
+    def __init__(self, rows: Csr, bounds: Sequence[int], rank: int) -> None:
+        """Peer r has the vertices from `bounds[r]` up to `bounds[r + 1]`."""
+        self.rows, self.xp, self.rank = rows, namespace(rows), rank
+        self.order, self.first, self.count = bounds[-1], bounds[rank], len(rows)
+        self.starts = bounds[:-1]
+        self._bounds = self.xp.asarray(bounds, np.int32)
+        self._compact = self.order > SLOTS_PER_ITEM * (rows.nnz + self.count)
+
+    def by_owner(self, vertices: Array) -> list[slice]:
+        """Each peer's run of some sorted vertices."""
+        return [slice(*ends) for ends in pairwise(self.xp.searchsorted(vertices, self._bounds).tolist())]
+
+    @cached_property
+    def reached(self) -> list[Array]:
+        """By owner, the vertices at which this peer's edges end."""
+        vertices = distinct(self.rows.indices, self.order)
+        return [vertices[span] for span in self.by_owner(vertices)]
+
+    @cached_property
+    def _vertices(self) -> Array:
+        own = self.xp.arange(self.first, self.first + self.count, dtype=np.int32)
+        return self.xp.concatenate([*self.reached[: self.rank], own, *self.reached[self.rank + 1 :]])
+
+    @cached_property
+    def own(self) -> slice:
+        """The slots of this peer's vertices."""
+        first = sum(map(len, self.reached[: self.rank])) if self._compact else self.first
+        return slice(first, first + self.count)
+
+    def slots_of(self, vertices: Array) -> Array:
+        return numbered(vertices, self._vertices, self.order) if self._compact else vertices
+
+    def vertices_in(self, slots: Array) -> Array:
+        return self._vertices[slots] if self._compact else slots
+
+    @cached_property
+    def reached_slots(self) -> list[Array]:
+        return [self.slots_of(vertices) for vertices in self.reached]
+
+    @cached_property
+    def edges(self) -> Csr:
+        """The rows, with slots for columns."""
+        rows = self.rows
+        if not self._compact:
+            return rows
+        return Csr(rows.data, self.slots_of(rows.indices), rows.indptr, len(self._vertices))

@@ -1,0 +1,147 @@
+"""Push values along edges, and fold those that meet at a slot in the order of their edges."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import register_jitable
+
+from gpudds_kernels.common.folds import folded
+from gpudds_kernels.cpu.compiler import kernel, reads, writes
+from gpudds_kernels.cpu.simd import address, prefetch
+from gpudds_kernels.csr import SUM, Csr
+from gpudds_kernels.graph_operations import neutral
+
+AHEAD = 96
+"""How many edges ahead to prefetch a slot."""
+
+_AS_IS, _TIMES, _PLUS = range(3)
+
+
+@kernel(reads("i4"), writes("u1"), writes("i4"))
+def _list_marked(keys: Any, marks: Any, listed: Any) -> int:
+    for k in range(len(keys)):
+        marks[np.uint32(keys[k])] = 1
+    count = 0
+    for key in range(len(marks)):
+        listed[count] = key
+        count += marks[key]
+    return count
+
+
+def marked(keys: np.ndarray, bound: int) -> np.ndarray:
+    listed = np.empty(min(bound, len(keys)) + 1, np.int32)
+    return listed[: _list_marked(keys, np.zeros(bound, np.uint8), listed)]
+
+
+def _take(values: Any, places: Any, out: Any) -> None:
+    for k in range(len(places)):
+        out[k] = values[np.uint32(places[k])]
+
+
+def _fold_at(out: Any, places: Any, values: Any, how: int) -> None:
+    for k in range(len(places)):
+        place = np.uint32(places[k])
+        out[place] = folded(how, out[place], values[k])
+
+
+@cache
+def _taker(dtype: np.dtype) -> Any:
+    return kernel(reads(dtype), reads("i4"), writes(dtype))(_take)
+
+
+@cache
+def _folder(dtype: np.dtype) -> Any:
+    return kernel(writes(dtype), reads("i4"), reads(dtype), types.int64)(_fold_at)
+
+
+def taken(values: np.ndarray, places: np.ndarray) -> np.ndarray:
+    out = np.empty(len(places), values.dtype)
+    _taker(out.dtype)(values, places, out)
+    return out
+
+
+def fold_at(out: np.ndarray, places: np.ndarray, values: np.ndarray, how: int) -> None:
+    _folder(out.dtype)(out, places, values, how)
+
+
+def folded_groups(values: np.ndarray, groups: np.ndarray, count: int, how: int) -> np.ndarray:
+    out = np.full(count, neutral(how, values.dtype))
+    fold_at(out, groups, values, how)
+    return out
+
+
+@kernel(writes, reads("i8"))
+def _count_steps(steps: Any, indptr: Any) -> bool:
+    """How many rows each edge lies after the one before it. Returns whether they fit their type."""
+    last = 0
+    for row in range(len(indptr) - 1):
+        if indptr[row] < indptr[row + 1]:
+            steps[indptr[row]] = row - last
+            if steps[indptr[row]] != row - last:
+                return False
+            last = row
+    return True
+
+
+@register_jitable(forceinline=True)
+def _push(how: int, mode: int, per_edge: Any, targets: Any, steps: Any, values: Any, out: Any) -> None:
+    """One flat loop: the end of a loop over each row's edges would be mispredicted once a row."""
+    row, count = np.uint64(0), np.uint64(len(targets))
+    for edge in range(np.uint64(0), count):
+        if edge + np.uint64(AHEAD) < count:
+            prefetch(address(out) + 8 * np.int64(targets[edge + np.uint64(AHEAD)]))
+        row += np.uint64(steps[edge])
+        value, slot = values[row], np.uint32(targets[edge])
+        if mode == _TIMES:
+            value *= out.dtype.type(per_edge[edge])
+        elif mode == _PLUS:
+            value += out.dtype.type(per_edge[edge])
+        out[slot] = folded(how, out[slot], value)
+
+
+def _spread(per_edge: Any, targets: Any, steps: Any, values: Any, how: int, mode: int, out: Any) -> None:
+    if how == SUM and mode == _AS_IS:
+        _push(SUM, _AS_IS, per_edge, targets, steps, values, out)
+    elif how == SUM and mode == _TIMES:
+        _push(SUM, _TIMES, per_edge, targets, steps, values, out)
+    else:
+        _push(how, mode, per_edge, targets, steps, values, out)
+
+
+@cache
+def _spreader(steps: np.dtype, dtype: np.dtype) -> Any:
+    return kernel(reads, reads("i4"), reads(steps), reads(dtype), types.int64, types.int64, writes(dtype))(
+        _spread
+    )
+
+
+class Spreader:
+    def __init__(self, edges: Csr) -> None:
+        self._targets, self._out = edges.indices, np.empty(edges.shape[1])
+        for dtype in (np.uint8, np.uint32):
+            self._steps = np.zeros(edges.nnz, dtype)
+            if _count_steps(self._steps, edges.indptr):
+                break
+
+    def __call__(self, values: np.ndarray, how: int, per_edge: np.ndarray | None, added: bool) -> np.ndarray:
+        out, mode = self._out.view(values.dtype), _AS_IS if per_edge is None else _PLUS if added else _TIMES
+        out.view(np.uint8).fill(0) if how == SUM else out.fill(neutral(how, out.dtype))
+        per_edge = self._out if per_edge is None else per_edge
+        _spreader(self._steps.dtype, out.dtype)(per_edge, self._targets, self._steps, values, how, mode, out)
+        return out
+
+
+@kernel(writes("f8"), types.float64, reads("f8"), types.float64, reads("f8"), writes("f8"))
+def rank_step(
+    inflow: Any, damping: float, restart: Any, scale: float, reciprocals: Any, ranks: Any
+) -> tuple[float, float]:
+    norm, stranded, stride = 0.0, 0.0, np.uint64(len(restart) == len(inflow))
+    for k in range(np.uint64(0), np.uint64(len(inflow))):
+        change = damping * inflow[k] + scale * restart[k * stride]
+        ranks[k] += change
+        inflow[k] = change * reciprocals[k]
+        norm += abs(change)
+        stranded += change * (reciprocals[k] == 0)
+    return norm, stranded

@@ -1,0 +1,115 @@
+"""The graph kernels' public face: each call goes to the device that holds its first argument.
+
+That device must be current. Edges are a `Csr` whose rows are their sources, and whose columns are slots:
+places in an array of per-vertex values. Row i's own slot is `first + i`. A row's slots may repeat and come in
+any order. Values are float64 or int64, and `how` is one of `csr.SUM`, `LEAST` and `MOST`.
+"""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from gpudds_kernels.arrays import Array, namespace
+from gpudds_kernels.csr import LEAST, SUM, Csr
+from gpudds_kernels.operations import _kernels
+
+TABLE_PER_KEY = 16
+"""Keys below this many times their count are looked up in a table, which is quicker than sorting them."""
+
+
+def neutral(how: int, dtype: np.dtype) -> Any:
+    """What a fold of no values gives."""
+    ends = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return dtype.type(0 if how == SUM else ends[how == LEAST])
+
+
+def distinct(keys: Array, bound: int) -> Array:
+    """The sorted, distinct values of int32 `keys`, which are from 0 to `bound - 1`."""
+    if bound <= TABLE_PER_KEY * len(keys):
+        return _kernels(keys, "graph_messages").marked(keys, bound)
+    xp, keys = namespace(keys), namespace(keys).sort(keys)
+    return xp.concatenate([keys[:1], keys[1:][keys[1:] != keys[:-1]]])
+
+
+def numbered(keys: Array, present: Array, bound: int) -> Array:
+    """Each key's int32 position in the sorted `present`, which holds them all."""
+    xp = namespace(keys)
+    if bound > TABLE_PER_KEY * len(keys):
+        return xp.searchsorted(present, keys).astype(np.int32)
+    table = xp.empty(bound, np.int32)
+    table[present] = xp.arange(len(present), dtype=np.int32)
+    return table.take(keys)
+
+
+def taken(values: Array, places: Array) -> Array:
+    """`values[places]`, for int32 places that are in range."""
+    return _kernels(values, "graph_messages").taken(values, places)
+
+
+def fold_at(out: Array, places: Array, values: Array, how: int) -> None:
+    """Fold each value into `out` at its int32 place. No place comes twice."""
+    _kernels(out, "graph_messages").fold_at(out, places, values, how)
+
+
+def folded_groups(values: Array, groups: Array, count: int, how: int) -> Array:
+    """The fold of each of `count` groups' values, in a fixed order. `groups` is int32."""
+    return _kernels(values, "graph_messages").folded_groups(values, groups, count, how)
+
+
+class Spreader(Protocol):
+    def __call__(self, values: Array, how: int, per_edge: Array | None, added: bool) -> Array:
+        """For each slot, the fold of its edges' sources' values, in a fixed order; valid until the next call.
+
+        With `per_edge`, values are float64, and each is multiplied by its edge's item, or `added` to it.
+        """
+
+
+def spreader(edges: Csr) -> Spreader:
+    return _kernels(edges.data, "graph_messages").Spreader(edges)
+
+
+def rank_step(
+    inflow: Array, damping: float, restart: Array, scale: float, reciprocals: Array, ranks: Array
+) -> tuple[float, float]:
+    """Add `change = damping * inflow + scale * restart` to `ranks`, and put `change * reciprocals` in `inflow`.
+
+    `restart` may have one item for all. Returns the 1-norm of `change`, and its sum where `reciprocals` is 0.
+    """
+    return _kernels(inflow, "graph_messages").rank_step(inflow, damping, restart, scale, reciprocals, ranks)
+
+
+class Progress(NamedTuple):
+    slots: Array
+    """The slots that are not rows and have come nearer."""
+    settled: int
+    """The rows whose edges were relaxed."""
+    repeated: int
+    """The rows that an earlier call settled too soon, and that have come nearer since the last."""
+    nearest: float
+    """The least distance of a row that still waits, or infinity."""
+
+
+class Search(Protocol):
+    distances: Array
+    """By slot."""
+
+    def offer(self, slots: Array, distances: Array) -> None:
+        """Lower some rows' distances, where these are less. No slot comes twice."""
+
+    def relax(self, horizon: float) -> Progress:
+        """Relax edges until no row within `horizon` can bring any slot nearer."""
+
+
+def search(edges: Csr, first: int, unweighted: bool) -> Search:
+    """A search for shortest paths, in which every distance starts infinite."""
+    return _kernels(edges.data, "graph_paths").Search(edges, first, unweighted)
+
+
+def least_joined(a: Array, b: Array, count: int) -> Array:
+    """For each of `count` slots, the least that a chain of the int32 pairs (a, b) joins it to."""
+    return _kernels(a, "graph_components").least_joined(a, b, count)
+
+
+def least_connected(edges: Csr, first: int) -> Array:
+    """`least_joined`, for the two ends of each edge."""
+    return _kernels(edges.data, "graph_components").least_connected(edges, first)
