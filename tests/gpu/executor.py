@@ -168,11 +168,27 @@ def registers(like, count):
 
 
 @twin
+def array(pointer, start, shape, steps):
+    if all(shape):
+        pointer._place(start + np.dot(np.subtract(shape, 1), steps))
+    strides = [step * pointer.dtype.itemsize for step in steps]
+    return np.lib.stride_tricks.as_strided(pointer.allocation[pointer.start + start :], shape, strides)
+
+
+@twin
 def atomic_add(pointer, index, value):
     if isinstance(pointer, _Shared):
         pointer.add(index, value)
     else:
         pointer[index] += value
+
+
+@twin
+def compare_and_swap(pointer, index, old, new):
+    found = pointer[index]
+    if found == old:
+        pointer[index] = new
+    return found
 
 
 @twin

@@ -136,6 +136,28 @@ def registers(typing: Any, like: Any, count: Any) -> Any:
 
 
 @intrinsic
+def array(typing: Any, pointer: Any, start: Any, shape: Any, steps: Any) -> Any:
+    """An array over the values from `pointer[start]` on. `steps` are its strides, in elements."""
+    kind = types.Array(pointer.dtype, len(shape), "A")
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        made = context.make_array(signature.return_type)(context, builder)
+        size = context.get_constant(types.intp, pointer.dtype.bitwidth // 8)
+        context.populate_array(
+            made,
+            data=builder.gep(arguments[0], [arguments[1]]),
+            shape=cgutils.unpack_tuple(builder, arguments[2]),
+            strides=[builder.mul(step, size) for step in cgutils.unpack_tuple(builder, arguments[3])],
+            itemsize=size,
+            meminfo=None,
+        )
+        return made._getvalue()
+
+    sizes = types.UniTuple(types.int64, len(shape))
+    return kind(pointer, types.int64, sizes, sizes), emit
+
+
+@intrinsic
 def atomic_add(typing: Any, pointer: Any, index: Any, value: Any) -> Any:
     """Add to an integer. Floating-point sums are never atomic: their order would vary between runs."""
     if not isinstance(pointer.dtype, types.Integer):
@@ -145,6 +167,17 @@ def atomic_add(typing: Any, pointer: Any, index: Any, value: Any) -> Any:
         builder.atomic_rmw("add", builder.gep(arguments[0], [arguments[1]]), arguments[2], "monotonic")
 
     return types.void(pointer, types.int64, pointer.dtype), emit
+
+
+@intrinsic
+def compare_and_swap(typing: Any, pointer: Any, index: Any, old: Any, new: Any) -> Any:
+    """Atomically replace an int64 by `new` if it is `old`, and return what it was."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        place = builder.gep(arguments[0], [arguments[1]])
+        return builder.extract_value(builder.cmpxchg(place, *arguments[2:], "monotonic", "monotonic"), 0)
+
+    return types.int64(pointer, types.int64, types.int64, types.int64), emit
 
 
 @register_jitable

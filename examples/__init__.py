@@ -1,0 +1,1 @@
+"""Small programs on supersteps. Each file also runs as a script."""

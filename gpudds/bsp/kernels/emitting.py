@@ -1,0 +1,215 @@
+"""Write the statements that threads run as lines of Python, for `gpudds_kernels.supersteps.Source`."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gpudds.bsp.kernels.inference import Types
+from gpudds.bsp.kernels.interior import Interior
+from gpudds.bsp.kernels.mail import posting
+from gpudds.bsp.kernels.numbers import FLOATS, Typed, stored, typed
+from gpudds.bsp.kernels.splitting import Program
+from gpudds.bsp.kernels.tree import RANK, SIZE, Block, Expr, Op, Statement, extent, shown
+from gpudds_kernels.supersteps import MATH, indented
+
+AXES = 128
+"""A fault's code is its statement's number times this, plus the axis of a bad index or `UNFIT_VALUE`."""
+
+UNFIT_VALUE = AXES - 1
+
+_MOST_SPECULATED = 8
+
+
+class Need(NamedTuple):
+    """What the host passes for one parameter."""
+
+    role: str
+    name: str
+    position: int = 0
+    """An axis for a "stride". For a "value", the place in the superstep of the stretch that reads it."""
+
+
+def in_memory(kind: str) -> str:
+    return "uint8" if kind == "bool" else stored(kind)
+
+
+def loaded(kind: str, element: str) -> Typed:
+    return Typed(f"({element} != 0)" if kind == "bool" else f"{stored(kind)}({element})", kind)
+
+
+def for_memory(value: Typed, kind: str) -> str:
+    return f"uint8({value.to(kind)})" if kind == "bool" else value.to(kind)
+
+
+def _is_costly(expression: Expr) -> bool:
+    return isinstance(expression, Op) and (
+        expression.name in MATH
+        or expression.name in ("/", "//", "%", "**")
+        or any(map(_is_costly, expression.args))
+    )
+
+
+class Emitter:
+    """Collects one superstep's parameters while it writes the lines."""
+
+    def __init__(self, program: Program, types: Types) -> None:
+        self.program, self.types = program, types
+        self.parameters: dict[Need, tuple[str, str]] = {}
+        self.position = 0
+        self.interior: Interior | None = None
+        self._locals: dict[str, str] = {}
+
+    def local(self, name: str) -> str:
+        plain = "" if name[0] == "$" else re.sub(r"\W", "", shown(name), flags=re.ASCII)
+        return self._locals.setdefault(name, f"{plain}_{len(self._locals)}")
+
+    def parameter(self, need: Need, code: str) -> str:
+        return self.parameters.setdefault(need, (f"{need.role}{len(self.parameters)}", code))[0]
+
+    def pointer(self, role: str, name: str) -> str:
+        kind = self.types.arrays[name].dtype if role == "array" else self.types[name]
+        return self.parameter(Need(role, name), f"{in_memory(kind)}*")
+
+    def scalar(self, need: Need) -> Typed:
+        kind = self.types[need.name]
+        passed = "float64" if kind in FLOATS else "uint64" if kind == "uint64" else "int64"
+        name = self.parameter(need, passed)
+        return Typed(name, kind) if stored(kind) == "int64" else loaded(kind, name)
+
+    def variable(self, name: str) -> Typed:
+        if name in (RANK.name, SIZE.name):
+            return Typed(name.removeprefix("t."), "int")
+        if name in self.program.locals:
+            return Typed(self.local(name), self.types[name])
+        return self.scalar(
+            Need("fixed", name) if "." in name or name[-1] == "@" else Need("value", name, self.position)
+        )
+
+    def value(self, expression: Expr) -> Typed:
+        return typed(expression, self.variable)
+
+    def assignment(self, name: str, value: Typed) -> str:
+        return f"{self.local(name)} = {value.to(self.types[name])}"
+
+    def stretches(self, blocks: Sequence[Block], interior: Interior | None = None) -> list[str]:
+        self.interior, lines = interior, []
+        for self.position, block in enumerate(blocks):
+            lines += self._block(interior.block(block) if interior else block)
+        return lines
+
+    def _block(self, block: Block) -> list[str]:
+        return [line for statement in block for line in getattr(self, f"_{statement.kind}")(statement)]
+
+    def _nested(self, block: Block) -> list[str]:
+        return indented(self._block(block) or ["pass"])
+
+    def _fail(self, statement: Statement, detail: int = 0, value: str = "0") -> str:
+        code = self.program.numbers[statement.origin or statement] * AXES + detail
+        return f"return fail(fault, {code}, rank, {value})"
+
+    def _assign(self, statement: Statement) -> list[str]:
+        return [self.assignment(statement.target, self.value(statement.args[0]))]
+
+    def _break(self, statement: Statement) -> list[str]:
+        return ["break"]
+
+    def _loop(self, statement: Statement) -> list[str]:
+        return ["while True:", *self._nested(statement.body)]
+
+    def _check(self, statement: Statement) -> list[str]:
+        test = self.value(statement.args[0]).to("bool")
+        return [] if test == "True" else [f"if not {test}:", f"    {self._fail(statement)}"]
+
+    def _if(self, statement: Statement) -> list[str]:
+        test = self.value(statement.args[0]).to("bool")
+        if self._is_scatter(statement):
+            *before, store = statement.body
+            return [f"chosen = {test}", *self._block(tuple(before)), *self._store(store, "chosen")]
+        otherwise = ["else:", *self._nested(statement.orelse)] if statement.orelse else []
+        return [f"if {test}:", *self._nested(statement.body), *otherwise]
+
+    def _is_known(self, statement: Statement) -> bool:
+        """Whether the indices of a load or store need no check."""
+        indices = enumerate(statement.args[statement.kind == "store" :])
+        return all(self._within(index, extent(statement.subject, axis)) for axis, index in indices)
+
+    def _within(self, index: Expr, bound: Expr) -> bool:
+        return self.interior is not None and self.interior.within(index, bound)
+
+    def _is_scatter(self, statement: Statement) -> bool:
+        """Whether this is `if flag: out[slot] = ...`, with so little in it that all threads may as well run it."""
+        if self.interior is None or statement.orelse or not 0 < len(statement.body) <= _MOST_SPECULATED:
+            return False
+        *before, last = statement.body
+        if last.kind != "store" or self._is_known(last):
+            return False
+        unfit = (
+            self.value(last.args[0]).type in FLOATS and self.types.arrays[last.subject].dtype not in FLOATS
+        )
+        costly = any(_is_costly(arg) for inner in statement.body for arg in inner.args)
+        return not (unfit or costly) and all(
+            self.program.assignments[inner.target] == 1
+            and (inner.kind == "assign" or (inner.kind == "load" and self._is_known(inner)))
+            for inner in before
+        )
+
+    def _element(
+        self, statement: Statement, indices: Sequence[Expr], chosen: str = ""
+    ) -> tuple[list[str], str]:
+        """The lines that check the indices, and the element's offset. An index below 0 counts from the end."""
+        name, lines, terms = statement.subject, [], []
+        for axis, expression in enumerate(indices):
+            index, value = f"index{axis}", self.value(expression)
+            lines.append(f"{index} = int64({value.text}){f' & -int64({chosen})' * bool(chosen)}")
+            if not self._within(expression, extent(name, axis)):
+                length = self.value(extent(name, axis)).text
+                handling = [self._fail(statement, axis, index)]
+                if value.type.startswith("int") and expression != RANK:
+                    beyond = f"if uint64({index} + {length}) >= uint64({length}):"
+                    handling = [beyond, *indented(handling), f"{index} += {length}"]
+                lines.append(f"if uint64({index}) >= uint64({length}){f' and {chosen}' * bool(chosen)}:")
+                lines += indented(handling)
+            unit = axis == len(indices) - 1 and self.types.arrays[name].packed
+            terms.append(
+                index if unit else f"{index} * {self.parameter(Need('stride', name, axis), 'int64')}"
+            )
+        return lines, " + ".join(terms) or "0"
+
+    def _load(self, statement: Statement) -> list[str]:
+        lines, offset = self._element(statement, statement.args)
+        element = f"{self.pointer('array', statement.subject)}[{offset}]"
+        value = loaded(self.types.arrays[statement.subject].dtype, element)
+        return [*lines, self.assignment(statement.target, value)]
+
+    def _store(self, statement: Statement, chosen: str = "") -> list[str]:
+        lines, offset = self._element(statement, statement.args[1:], chosen)
+        array, kind = self.pointer("array", statement.subject), self.types.arrays[statement.subject].dtype
+        value = self.value(statement.args[0])
+        if value.type in FLOATS and kind not in (*FLOATS, "bool"):
+            fits = self.value(Op("fits", statement.args[:1])).text
+            lines += [f"if not {fits}:", f"    {self._fail(statement, UNFIT_VALUE)}"]
+        item = for_memory(value, kind)
+        return [
+            *lines,
+            f"store_if({chosen}, {array}, {offset}, {item})" if chosen else f"{array}[{offset}] = {item}",
+        ]
+
+    def _other_thread(self, statement: Statement) -> list[str]:
+        line = f"other = int64({self.value(statement.args[0]).text})"
+        if self._within(statement.args[0], SIZE):
+            return [line]
+        return [line, "if uint64(other) >= uint64(size):", f"    {self._fail(statement, 0, 'other')}"]
+
+    def _get(self, statement: Statement) -> list[str]:
+        name = statement.subject
+        if self.program.on_host(name):
+            value = self.scalar(Need("shared", name))
+        else:
+            value = loaded(self.types[name], f"{self.pointer('seen', name)}[other]")
+        return [*self._other_thread(statement), self.assignment(statement.target, value)]
+
+    def _put(self, statement: Statement) -> list[str]:
+        name = statement.subject
+        kind, box = self.types[name], self.parameter(Need("box", name), "int64*")
+        value = Typed(self.value(statement.args[1]).to(kind), kind)
+        return [*self._other_thread(statement), *posting(box, value)]

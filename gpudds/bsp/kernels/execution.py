@@ -1,0 +1,245 @@
+"""Run a program: the host follows the uniform control flow, and launches a kernel at each cut."""
+
+import math
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpudds.bsp.kernels import mail
+from gpudds.bsp.kernels.emitting import AXES, UNFIT_VALUE, Need, in_memory
+from gpudds.bsp.kernels.errors import KernelError, KernelIndexError
+from gpudds.bsp.kernels.interior import MARGIN
+from gpudds.bsp.kernels.moves import moving
+from gpudds.bsp.kernels.numbers import UNFIT, stored
+from gpudds.bsp.kernels.plans import Path, Planner, operand_of
+from gpudds.bsp.kernels.splitting import SEEN
+from gpudds.bsp.kernels.temporaries import Temporaries
+from gpudds.bsp.kernels.tree import CUTS, MOVES, SIZE, Statement, extent, shown
+from gpudds.runtime.worker import check_cancelled
+from gpudds_kernels.arrays import Array
+from gpudds_kernels.supersteps import CASTS, MATH, Device
+
+LEAST_FOR_INTERIOR = 1 << 16
+
+_NAMES = {name: getattr(np, twin, getattr(math, name)) for name, twin in MATH.items()} | CASTS
+_NAMES |= {"round": np.rint, "inf": np.inf, "nan": np.nan}
+
+
+class _Scan(NamedTuple):
+    at: int
+    operand: Array
+    sums: Array
+
+
+def _element_type(array: Array) -> str:
+    return in_memory(array.dtype.name)
+
+
+class Execution:
+    """One call of a kernel."""
+
+    def __init__(
+        self, planner: Planner, device: Device, xp: ModuleType, size: int, given: dict[str, Any]
+    ) -> None:
+        self.planner, self.program, self.types = planner, planner.program, planner.types
+        self.device, self.xp, self.size = device, xp, size
+        self.arrays = {name: given[name] for name in self.types.arrays}
+        self.values: dict[str, Any] = {SIZE.name: np.int64(size)}
+        """The host's variables."""
+        for name, value in given.items():
+            if name in self.arrays:
+                lengths = {axis: value.shape[axis] for axis in range(-value.ndim, value.ndim)}
+                for axis, length in (*lengths.items(), ("size", value.size), ("ndim", value.ndim)):
+                    self.values[extent(name, axis).name] = np.int64(length)
+            else:
+                self.assign(name, value)
+        self.names = _NAMES | {"values": self.values}
+        self.temporaries = Temporaries(xp)
+        self.saved: dict[str, Array] = {}
+        """Each live local, and under `SEEN` its value as of the last barrier."""
+        self.shared: dict[str, Any] = {}
+        """The host's variables as of the last barrier."""
+        self.boxes: dict[str, Array] = {}
+        self.waiting: dict[int, dict[str, Any]] = {}
+        """The stretches that the next launch runs, each with the host's variables as they were there."""
+        self.scan: _Scan | None = None
+
+    def run(self) -> list[Any]:
+        nodes, jumps, at = self.program.nodes, self.program.jumps, 0
+        with np.errstate(all="ignore"):
+            while (node := nodes[at]).kind != "end":
+                if node.kind == "jump" or (node.kind == "branch" and not self.evaluate(node)):
+                    check_cancelled()
+                    at = jumps[at]
+                    continue
+                if node.kind == "threads":
+                    if at in self.waiting:  # A turn of a loop that met no barrier.
+                        self.launch(at)
+                    self.waiting[at] = dict(self.values)
+                elif node.kind in CUTS:
+                    self.cut(at, node)
+                elif node.kind != "branch":
+                    self.on_host(at, node)
+                at += 1
+            self.flush(at)
+            return [np.asarray(self.evaluate(node, position)).item() for position in range(len(node.args))]
+
+    def evaluate(self, statement: Statement, position: int = 0) -> Any:
+        try:
+            return eval(self.planner.formula(statement, position), self.names)
+        except (ArithmeticError, ValueError) as error:
+            raise KernelError(str(error), statement.place) from None
+
+    def assign(self, name: str, value: Any) -> None:
+        self.values[name] = np.dtype(stored(self.types[name])).type(value)
+
+    def on_host(self, at: int, statement: Statement) -> None:
+        kind, name = statement.kind, statement.subject
+        args = [self.evaluate(statement, position) for position in range(len(statement.args))]
+        if kind == "assign":
+            self.assign(statement.target, args[0])
+        elif kind == "check":
+            if not args[0]:
+                self.flush(at)
+                raise self.error(statement, 0, 0)
+        elif kind == "get":
+            self.raise_fault(wait=True)
+            if not 0 <= args[0] < self.size:
+                raise self.error(statement, 0, args[0])
+            on_host = self.program.on_host(name)
+            self.assign(
+                statement.target,
+                self.shared[name] if on_host else self.saved[SEEN + name][int(args[0])].item(),
+            )
+        else:
+            if self.program.written:
+                self.flush(at)
+            for axis, (index, length) in enumerate(zip(args, self.arrays[name].shape, strict=True)):
+                if not -length <= int(index) < length:
+                    raise self.error(statement, axis, index)
+            self.assign(statement.target, self.arrays[name][tuple(map(int, args))].item())
+
+    def error(self, statement: Statement, detail: int, value: int, who: str = "every thread") -> KernelError:
+        kind, name = statement.kind, statement.subject
+        if kind == "check" or detail == UNFIT_VALUE:
+            return KernelError(f"{name if kind == 'check' else UNFIT}, in {who}", statement.place)
+        if kind in ("get", "put"):
+            problem = f"{who} has a {kind} for rank {value}, but there are {self.size} threads"
+        else:
+            shape = self.arrays[name].shape
+            problem = f"index {value} is out of range for axis {detail} of {shown(name)}, of shape {shape}, in {who}"
+        return KernelIndexError(problem, statement.place)
+
+    def raise_fault(self, *, wait: bool) -> None:
+        if fault := self.device.fault(wait=wait):
+            number, detail = divmod(fault.code, AXES)
+            raise self.error(self.program.statements[number - 1], detail, fault.value, f"thread {fault.rank}")
+
+    def keep_only(self, live: Iterable[str]) -> None:
+        self.saved = {name: self.saved[name] for name in live if name in self.saved}
+
+    def flush(self, at: int) -> None:
+        if self.waiting:
+            self.launch(at)
+        self.raise_fault(wait=True)
+
+    def launch(self, at: int) -> Any:
+        """Run the waiting stretches as one kernel, and return what it folded."""
+        folds = self.device.folds
+        scan = None if self.scan is None else self.scan.at
+        plan = self.planner.plan(
+            Path(scan, tuple(self.waiting), at, folds, folds and self.size >= LEAST_FOR_INTERIOR)
+        )
+        self.keep_only(plan.before)
+        fresh: dict[str, Array] = {}
+        arguments = [
+            self.argument(need, code, fresh)
+            for need, (_, code) in zip(plan.needs, plan.source.parameters, strict=True)
+        ]
+        folded = None
+        if plan.source.body or plan.source.fold:
+            interior = range(MARGIN, min(self.values[name] for name in plan.bounds) - MARGIN)
+            folded = self.device.run(plan.source, self.size, arguments, interior)
+            self.raise_fault(wait=False)
+        self.saved |= fresh
+        self.keep_only(plan.after)
+        self.waiting, self.scan = {}, None
+        return folded
+
+    def argument(self, need: Need, code: str, fresh: dict[str, Array]) -> Any:
+        role, name, position = need
+        match role:
+            case "own" | "seen":
+                return self.saved[name if role == "own" else SEEN + name]
+            case "array":
+                return self.arrays[name]
+            case "new":
+                return fresh.setdefault(name, self.temporaries.take(self.size, stored(self.types[name])))
+            case "stride":
+                return self.arrays[name].strides[position] // self.arrays[name].itemsize
+            case "scanned" | "sums" if self.scan is not None:
+                return self.scan.operand if role == "scanned" else self.scan.sums
+            case "box":
+                return self.box(name)
+        values = list(self.waiting.values())[position] if role == "value" else self.values
+        return CASTS[code]((self.shared if role == "shared" else values)[name])
+
+    def box(self, name: str) -> Array:
+        if name not in self.boxes:
+            if self.size > mail.MOST_SENDERS:
+                raise ValueError(f"a kernel with a put can have {mail.MOST_SENDERS} threads, not {self.size}")
+            self.boxes[name] = self.temporaries.take(self.size * mail.words(self.types[name]), np.int64)
+            self.boxes[name].fill(0)
+        return self.boxes[name]
+
+    def cut(self, at: int, cut: Statement) -> None:
+        kind, device, live = cut.kind, self.device, self.program.live[at + 1]
+        folded = self.launch(at)
+        operand = self.saved.get(operand_of(cut))
+        if operand is not None and operand_of(cut) in self.boxes:  # The collective sees it before puts land.
+            operand = operand.copy()
+        while self.boxes:
+            name, box = self.boxes.popitem()
+            if name in self.saved:
+                device.run(mail.landing(_element_type(self.saved[name])), self.size, [box, self.saved[name]])
+        self.keep_only(self.program.kept(at))
+        if kind == "reduce":
+            total = device.total(self.planner.fold(cut), operand, folded)
+            self.raise_fault(wait=True)
+            self.assign(cut.target, total == self.size if cut.subject == "all" else total)
+        elif kind == "scan" and cut.target in live:
+            self.scan = _Scan(at, operand, device.sums(self.planner.fold(cut), operand, folded))
+        elif kind in MOVES and self.size:
+            self.move(cut, operand, folded, cut.target in live)
+        elif kind == "fork":
+            self.saved[cut.target] = self.temporaries.take(0, np.int64)
+        self.saved |= {name: self.saved[name.removeprefix(SEEN)] for name in live if name.startswith(SEEN)}
+        self.shared = dict(self.values)
+
+    def move(self, cut: Statement, by: Array, folded: Any, numbered: bool) -> None:
+        """Change the ranks. Every saved local follows its thread."""
+        kind, size, sums_type = cut.kind, self.size, ""
+        if kind == "sort_by":
+            by, counted = self.xp.argsort(by, kind="stable") if self.saved else by, []
+        else:
+            sums = self.device.sums(self.planner.fold(cut), by, folded)
+            self.raise_fault(wait=True)
+            total, sums_type = int(sums[-1].item()), sums.dtype.name
+            size, counted = {"kill": size - total, "fork": total}.get(kind, size), [sums, total]
+
+        def moved(how: str, old: Array | None) -> Array:
+            new = self.temporaries.take(size, np.int64 if old is None else old.dtype)
+            bits = f"uint{8 * new.itemsize}"  # One kernel serves every type of a width.
+            arrays = [by, (new if old is None else old).view(bits), new.view(bits)]
+            if size:
+                self.device.run(moving(how, _element_type(by), bits, sums_type), self.size, arrays + counted)
+            return new
+
+        for name in sorted(self.saved):
+            self.saved[name] = moved(kind, self.saved[name])
+        if numbered:
+            self.saved[cut.target] = moved("children", None)
+        self.size = size
+        self.values[SIZE.name] = np.int64(size)

@@ -1,0 +1,173 @@
+"""Run a superstep on CPU cores: each takes a run of blocks, and loops over their threads.
+
+The blocks depend on the number of threads alone, so a float sum has the same bits on any number of cores.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import intrinsic
+
+from gpudds_kernels.arrays import Array
+from gpudds_kernels.supersteps import MATH, Fault, Fold, Source, defined, indented
+
+LEAST_BLOCK, MOST_BLOCK, BLOCKS = 16, 4096, 256
+
+LEAST_SHARED = 1 << 16
+"""With fewer threads, and no loop in them, waking a second core costs more than it saves."""
+
+_FOLDS = {
+    "sum": "total + item",
+    "prod": "total * item",
+    "min": "item if (item < total) | (item != item) else total",
+    "max": "item if (item > total) | (item != item) else total",
+}
+_FOLDS["count"] = _FOLDS["sum"]
+
+
+@intrinsic
+def pointer(typing: Any, address: Any, dtype: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(dtype.dtype)(address, dtype), emit
+
+
+@intrinsic
+def fail(typing: Any, fault: Any, code: Any, rank: Any, value: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        for place, field in enumerate(arguments[1:]):
+            builder.store(field, builder.gep(arguments[0], [field.type(place)]))
+        return context.get_dummy_value()
+
+    return types.none(fault, types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def swap(typing: Any, words: Any, index: Any, old: Any, new: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        place = builder.gep(arguments[0], [arguments[1]])
+        return builder.extract_value(builder.cmpxchg(place, *arguments[2:], "monotonic"), 0)
+
+    return types.int64(words, types.int64, types.int64, types.int64), emit
+
+
+@intrinsic
+def store_if(typing: Any, flag: Any, target: Any, index: Any, value: Any) -> Any:
+    """Stores to the stack if `flag` is false: a branch on random data is mispredicted half the time."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        chosen, start, offset, item = arguments
+        place = builder.select(chosen, builder.gep(start, [offset]), cgutils.alloca_once(builder, item.type))
+        place.set_metadata("unpredictable", builder.module.add_metadata([]))
+        # LLVM would turn a plain store to a dead variable back into a branch.
+        builder.store_atomic(item, place, "monotonic", context.get_abi_sizeof(item.type))
+        return context.get_dummy_value()
+
+    return types.none(types.boolean, target, types.int64, target.dtype), emit
+
+
+NAMES = {
+    **{name: getattr(np, twin, getattr(math, name)) for name, twin in MATH.items()},
+    **{"round": np.rint, "pointer": pointer, "fail": fail, "swap": swap, "store_if": store_if},
+}
+
+
+def _lines(source: Source) -> list[str]:
+    scanned, fold = source.scanned, source.fold
+    pointers = [("fault", "int64*"), ("totals", f"{fold.dtype if fold else 'int64'}*"), *source.parameters]
+    before, after, start, finish = [], [], [], []
+    if scanned:
+        start.append(f"running = sums[block - 1] if block else {scanned.dtype}(0)")
+        before += ["prefix = running", f"running = running + {scanned.value}"]
+    if fold:
+        start.append(f"total = {fold.dtype}({fold.identity()})")
+        after += [f"item = {fold.value}", f"total = {_FOLDS[fold.op]}"]
+        finish.append("totals[block] = total")
+
+    def loop(body: Sequence[str]) -> list[str]:
+        return ["for rank in range(first, last):", *indented([*before, *body, *after] or ["pass"])]
+
+    loops = loop(source.body)
+    if source.interior:
+        loops = [
+            "if (low <= first) & (last <= high):",
+            *indented(loop(source.interior)),
+            "else:",
+            *indented(loops),
+        ]
+    names = ", ".join(name + "_at" * code.endswith("*") for name, code in pointers)
+    return [
+        f"def superstep(begin, end, length, low, high, size, {names}):",
+        *(f"    {name} = pointer({name}_at, {code[:-1]})" for name, code in pointers if code.endswith("*")),
+        "    for block in range(begin, end):",
+        "        first = block * length",
+        "        last = min(first + length, size)",
+        *indented([*start, *loops, *finish], 2),
+    ]
+
+
+@lru_cache(1024)
+def _compile(source: Source) -> Callable[..., None]:
+    scalars = [np.dtype("int64" if code.endswith("*") else code) for _, code in source.parameters]
+    signature = types.none(*[types.int64] * 8, *map(numba.from_dtype, scalars))
+    compiler = numba.njit(signature, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    return compiler(defined(_lines(source), NAMES))
+
+
+@lru_cache(1024)
+def compiled(source: Source) -> tuple[Callable[..., None], bool]:
+    """The kernel, and whether a thread's work has no bound."""
+    with global_compiler_lock:  # Peers that ask at once share one compilation.
+        return _compile(source), any(line.lstrip().startswith("while") for line in source.body)
+
+
+def _address(argument: Any) -> Any:
+    return argument.ctypes.data if isinstance(argument, np.ndarray) else argument
+
+
+class Cores:
+    """A `Device`. `spread` makes up to `count` calls at once."""
+
+    folds = True
+
+    def __init__(self, count: int, spread: Callable[[list[Callable[[], None]]], Any]) -> None:
+        self._count, self._spread = count, spread
+        self._faults = np.zeros((count, len(Fault._fields)), np.int64)
+        self._fault_addresses = list(map(_address, self._faults))
+
+    def run(self, source: Source, size: int, arguments: Sequence[Any], interior: range = range(0)) -> Any:
+        length = min(max(size // BLOCKS, LEAST_BLOCK), MOST_BLOCK)
+        blocks = -(-size // length)
+        totals = np.empty(blocks, source.fold.dtype) if source.fold else None
+        if not size:
+            return totals
+        kernel, loops = compiled(source)
+        cores = min(self._count, blocks if loops else 2 * size // LEAST_SHARED) or 1
+        layout = length, interior.start, interior.stop, size
+        addresses = [0 if totals is None else _address(totals), *map(_address, arguments)]
+        calls: list[Any] = [
+            partial(kernel, blocks * core // cores, blocks * (core + 1) // cores, *layout, fault, *addresses)
+            for core, fault in enumerate(self._fault_addresses[:cores])
+        ]
+        if cores == 1:
+            calls[0]()
+        else:
+            self._spread(calls)
+        return totals
+
+    def total(self, fold: Fold, operand: Array, folded: Any) -> Any:
+        return getattr(folded, "sum" if fold.op == "count" else fold.op)(initial=fold.identity())
+
+    def sums(self, fold: Fold, operand: Array, folded: Any) -> Array:
+        return np.cumsum(folded)
+
+    def fault(self, *, wait: bool) -> Fault | None:
+        return next((Fault(*row) for row in self._faults.tolist() if row[0]), None)

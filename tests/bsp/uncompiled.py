@@ -1,0 +1,50 @@
+"""Run the CPU's generated supersteps as plain Python, so that a test can afford hundreds of them."""
+
+import numpy as np
+
+from gpudds_kernels.cpu import supersteps
+from gpudds_kernels.supersteps import defined
+
+
+def _pointer(array, dtype):
+    return array if isinstance(array, int) else _Pointer(array, dtype)
+
+
+class _Pointer:
+    """Refuses an offset outside its contiguous array, where compiled code would corrupt memory."""
+
+    def __init__(self, array, dtype):
+        self.items = array.reshape(-1).view(dtype)
+
+    def __getitem__(self, index):
+        assert index >= 0
+        return self.items[index]
+
+    def __setitem__(self, index, value):
+        assert index >= 0
+        self.items[index] = value
+
+
+def _fail(fault, *fields):
+    fault.items[:] = fields
+
+
+def _swap(words, index, old, new):
+    words[index] = new if (found := words[index]) == old else found
+    return found
+
+
+def _store_if(flag, target, index, value):
+    if flag:
+        target[index] = value
+
+
+def _compiled(source):
+    twins = {"pointer": _pointer, "fail": _fail, "swap": _swap, "store_if": _store_if}
+    return defined(supersteps._lines(source), supersteps.NAMES | twins), False
+
+
+def run_uncompiled(patch):
+    patch.setattr(supersteps, "compiled", _compiled)
+    patch.setattr(supersteps, "_address", lambda argument: argument)
+    patch.setattr(supersteps, "LEAST_SHARED", np.iinfo(int).max)
