@@ -74,12 +74,19 @@ def look_up(table: np.ndarray, codes: Array, first_row: int) -> Array:
     return namespace(codes).asarray(table).take(codes)
 
 
+def _sorted_union(found: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    joined = np.concatenate(found)
+    if (joined[1:] > joined[:-1]).all():
+        return joined, np.arange(len(joined))
+    return np.unique(joined, return_inverse=True)
+
+
 def encode(labels: Sharded, what: str) -> Labels:
     """Only each shard's distinct labels travel. `what` names the column in errors."""
     encoded = map_keep(labels, partial(_encode_shard, what))
     found = labels.backend.run(shard_tasks(encoded, _distinct))
     try:
-        levels, places = np.unique(np.concatenate(found), return_inverse=True)
+        levels, places = _sorted_union(found)
     except TypeError as error:
         raise TypeError(f"{what} mixes labels of different types: {error}") from error
     lookups = np.split(places, np.cumsum([len(distinct) for distinct in found[:-1]], dtype=int))

@@ -30,6 +30,10 @@ class _MeanPlan(Plan):
     divisor: int
     total: bool = False
 
+    @property
+    def reads_rows(self) -> bool:
+        return self.divisor == -1
+
     def finish(self, sums: np.ndarray) -> np.ndarray:
         shift, shifted, weight = (
             self.shift[: self.outputs],

@@ -37,6 +37,11 @@ class Plan(ABC):
 
     least_kept: ClassVar[float] = 1e-3
 
+    @property
+    def reads_rows(self) -> bool:
+        """Whether the statistic depends on the number of rows. If not, they need not be counted."""
+        return True
+
     @abstractmethod
     def finish(self, sums: np.ndarray) -> np.ndarray:
         """(..., outputs). It must be analytic: the default `jacobian` passes it complex sums."""
@@ -91,16 +96,16 @@ class _Pass:
 
     @classmethod
     def of(cls, plan: Plan, columns: Columns) -> "_Pass":
-        counted = columns.sizes_vary
+        counted = columns.sizes_vary and plan.reads_rows
         key = tuple(None if part is None else part.tobytes() for part in (plan.shift, plan.pairs, plan.basis))
         units = columns.unit_values(partial(_features, plan, counted), len(plan.pairs) + counted, key)
         return cls(plan, columns, units)
 
     def sums(self, scheme: Scheme, replicates: np.ndarray) -> np.ndarray:
         sums = self.units.sums(scheme, replicates)
-        return (
-            sums if self.columns.sizes_vary else np.c_[sums, np.full(len(sums), float(self.columns.rows.n))]
-        )
+        if sums.shape[1] > len(self.plan.pairs):
+            return sums
+        return np.hstack([sums, np.full((len(sums), 1), float(len(self.units.units)))])
 
     def _delta_variances(self, scheme: Scheme, replicates: np.ndarray, sums: np.ndarray) -> np.ndarray:
         """The sum of the squared influence values in each replicate (Davison and Hinkley 1997, eq. 2.36)."""
