@@ -9,6 +9,7 @@ from gpudds.containers.conversion import local_data
 from gpudds.containers.darray import DArray, checked_axis
 from gpudds.containers.dask_arrays import from_dask, is_dask_array
 from gpudds.containers.layout import Shards, scatter, shard_sizes
+from gpudds.containers.pieces import HasParts, Part
 from gpudds.containers.sparse.array import SparseArray, from_sparse
 from gpudds.containers.sparse.shards import is_sparse_matrix
 from gpudds.runtime.arguments import checked_flag
@@ -38,16 +39,18 @@ def asarray(data: Any, shards: Shards = None, axis: int = 0, copy: bool | None =
 
     `data` is a NumPy, CuPy or Dask array, a DLPack tensor, a list, or a pandas, Polars or Arrow table.
     `shards` is a count or each shard's size (0 is allowed); by default each worker gets one, and small data
-    stays whole. A SciPy or CuPy sparse matrix gives a `SparseArray`.
+    stays whole. A SciPy or CuPy sparse matrix gives a `SparseArray`, which is a view only with `copy=False`.
 
     A shard that stays on the data's own device is a view, so later changes to `data` show through.
     `copy=True` prevents that, and `copy=False` raises if a copy cannot be avoided.
     """
     copy = None if copy is None else checked_flag("copy", copy)
+    if isinstance(data, HasParts):
+        data = data.to_darray()
     if isinstance(data, DArray):
         return _from_distributed(data, shards, axis, copy)
     if is_sparse_matrix(data):
-        return from_sparse(data, shards, axis, copy)
+        return from_sparse(data, shards, axis, copy is not False)
     backend = current_backend()
     if is_dask_array(data):
         if copy is False:
@@ -79,6 +82,6 @@ def _is_view_of(array: Array, data: Any) -> bool:
 
 def collect(x: Any) -> Any:
     """Gather a distributed container into this process."""
-    if not isinstance(x, DArray):
+    if not isinstance(x, DArray | HasParts | Part):
         raise TypeError(f"collect takes a distributed container, not {type(x).__name__}")
     return x.collect()

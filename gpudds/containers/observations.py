@@ -16,9 +16,11 @@ from gpudds.containers.darray import DArray, Names
 from gpudds.containers.dask_arrays import is_dask_array
 from gpudds.containers.dlpack import home_device
 from gpudds.containers.frames import check_columns_exist
-from gpudds.containers.sparse.array import SparseArray
+from gpudds.containers.persisting import persist_what_fits
+from gpudds.containers.sparse.array import SparseArray, from_sparse
 from gpudds.containers.sparse.shards import is_sparse_matrix
 from gpudds.containers.sparse.views import SparseColumns, suspect_tiles
+from gpudds.containers.tables.dframe import DFrame
 from gpudds.runtime.selection import current_backend, inline_backend
 from gpudds.runtime.sharded import Sharded
 from gpudds.runtime.sparse_tiles import is_sparse
@@ -45,6 +47,7 @@ class _Columns:
     def __init__(self, positions: Sequence[int], shard: Any, start: int) -> None:
         self._shard, self._positions = shard, list(positions)
         self.shape = (shard.shape[0], len(positions))
+        self.on_disk = getattr(shard, "on_disk", False)
 
     def __getitem__(self, rows: slice) -> Array:
         tile = as_array(self._shard[rows])
@@ -125,6 +128,10 @@ class Observations:
         sharded = map_keep(self.sharded, partial(_columns, positions))
         return replace(self, sharded=sharded, p=len(positions), names=names, ndim=2)
 
+    def persisted(self) -> "Observations":
+        """For work of many passes: the same rows, with as many of those in files as fit held in memory."""
+        return replace(self, sharded=persist_what_fits(self.sharded))
+
     def check_finite(self) -> None:
         """Raise for the first NaN or infinity. It takes a pass, so call it once a sum has shown one."""
         if found := map_merge(self.sharded, _first_non_finite, _first_found):
@@ -185,9 +192,11 @@ def observations(
     if not sparse and (isinstance(data, SparseArray) or is_sparse_matrix(data)):
         raise TypeError("this function does not take sparse data; toarray() makes it dense, if that fits")
     if is_sparse_matrix(data):
-        return replace(observations(asarray(data), least_rows=least_rows, sparse=True), original=data)
+        return replace(observations(from_sparse(data), least_rows=least_rows, sparse=True), original=data)
     if is_dask_array(data):
         return replace(observations(asarray(data), least_rows=least_rows), original=data)
+    if isinstance(data, DFrame):
+        data, columns = data.numeric_view(columns), None
     if isinstance(data, DArray):
         data.sharded.check_current()
         _check_shape(data.shape, data.dtype, least_rows)

@@ -14,7 +14,7 @@ from gpudds.linalg.iterative import Search
 from gpudds.linalg.orthogonal import diagonal_signs, implicit_qr, thin_qr
 from gpudds.linalg.projection import like_rows, numbered, projected
 from gpudds.linalg.routes import principal_axes
-from gpudds.linalg.scatter import column_norms, factor_of
+from gpudds.linalg.scatter import column_norms, factor_of, too_large
 from gpudds.linalg.wide import transposed
 from gpudds.runtime.arguments import checked_choice, checked_flag, checked_integer, checked_number
 from gpudds.runtime.blas import one_blas_thread
@@ -32,8 +32,8 @@ class SVDResult(NamedTuple):
     Vh: np.ndarray
 
 
-def _matrix(x: Any) -> Observations:
-    rows = read_rows(x, least_rows=1)
+def _matrix(x: Any, *, sparse: bool = False) -> Observations:
+    rows = read_rows(x, least_rows=1, sparse=sparse)
     if rows.ndim != 2:
         raise ValueError(
             f"the data must be a matrix, not a vector of {rows.n}; pass x[:, None] for one column"
@@ -50,15 +50,17 @@ def _small(rows: Observations) -> np.ndarray | None:
 
 
 def r_factor(rows: Observations) -> np.ndarray:
-    """The R, (min(n, p), p), of the rows with their weights, at any rank. Its diagonal is not negative.
+    """The R of the rows with their weights, at any rank: (p, p) unless wide, with no negative diagonal.
 
     The mean is taken out and put back as one more row, so a large one costs the other directions no digits.
     """
-    with one_blas_thread:
+    with one_blas_thread, np.errstate(over="ignore", invalid="ignore"):
         centre, factor = factor_of(rows, refine=True)
         padding = np.zeros((max(min(rows.n, rows.p) - len(factor) - 1, 0), rows.p))
         stacked = np.vstack([about(centre, np.zeros(rows.p))[1], factor, padding])
         r = triangular_factor(stacked)
+    if not np.isfinite(r).all():
+        raise too_large(rows, r)
     return r * diagonal_signs(r)[:, None]
 
 
@@ -68,6 +70,7 @@ def qr(x: Any, mode: str = "reduced") -> Any:
     Q, (n, k), comes in the input's kind, in the same shards, and is orthonormal to 1e-13 at any rank. R is a
     NumPy array with no negative diagonal entry. R takes two passes, and Q a third. Past a condition number of
     about 1e7, Q comes from Householder reflections, which hold a second array of its size meanwhile.
+    The R of wide data is as large as the data.
     """
     mode = checked_choice("mode", mode, ("reduced", "r"))
     rows = _matrix(x)
@@ -129,7 +132,7 @@ def randomized_svd(
     It takes `n_iter + 4` passes of about 4 n p (k + n_oversamples) operations, and makes no p x p matrix.
     No singular value exceeds the true one; they are close where the spectrum falls away after them.
     """
-    rows = _matrix(x)
+    rows = _matrix(x, sparse=True)
     k = checked_integer("k", k, 1, min(rows.n, rows.p))
     search = Search(
         resolve_seed(seed),
@@ -164,7 +167,7 @@ def lstsq(x: Any, y: Any, rcond: float | None = None) -> np.ndarray:
 
     Two passes, for the R factor of `x` and `y` side by side. Of several solutions, it gives the shortest. The
     columns count as dependent where, scaled to unit length, a singular value is at most `rcond` (by default
-    1e-13) times the largest.
+    1e-13) times the largest. Wide data is gathered: it is no larger than its own R.
     """
     rcond = 1e-13 if rcond is None else checked_number("rcond", rcond, 0)
     rows = read_rows(x, least_rows=1)

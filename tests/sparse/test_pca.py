@@ -188,3 +188,9 @@ def test_the_manuals_example_agrees_with_dense_numpy():
     x = x[:, np.sort(np.argsort(x.var(0))[-200:])]
     assert 1000 < len(x) < 2000
     assert_same(names["scores"], PCA(20, svd_solver="full").fit_transform(x / x.std(0, ddof=1)), atol=1e-8)
+
+
+def test_randomized_svd():
+    u, s, vh = gd.linalg.randomized_svd(sparse.csr_array(mixed()), 3, seed=0)
+    assert_same(s, np.linalg.svd(mixed(), compute_uv=False)[:3], rtol=1e-12)
+    assert_same(u * s, mixed() @ vh.T, atol=1e-12)

@@ -67,8 +67,9 @@ def test_refuses_what_it_cannot_hold():
 def test_copies_share_nothing():
     matrix = counts(9, 6)
     expected = matrix.copy()
-    copies = gd.asarray(matrix, copy=True), gd.asarray(gd.asarray(matrix, shards=1), copy=True)
-    matrix.data += 1
+    copies = gd.asarray(matrix), gd.asarray(gd.asarray(matrix, shards=1), copy=True)
+    matrix.data[::2] = 0
+    matrix.eliminate_zeros()
     for x in copies:
         x.collect().data[:] = 0
         assert_matches(x, expected)

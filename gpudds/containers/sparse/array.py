@@ -191,7 +191,7 @@ def concatenate(arrays: Sequence[Any], axis: int = 0) -> SparseArray:
     axis = checked_axis(axis, 2)
     if not all(isinstance(x, SparseArray) or csr_shards.is_sparse_matrix(x) for x in arrays):
         raise TypeError("sparse and dense arrays cannot be joined; toarray() makes a sparse one dense")
-    parts = [x if isinstance(x, SparseArray) else from_sparse(x, axis=axis) for x in arrays]
+    parts = [x if isinstance(x, SparseArray) else from_sparse(x, axis=axis, copy=True) for x in arrays]
     if len({x.shape[1 - axis] for x in parts}) != 1:
         raise ValueError(f"the shapes {[x.shape for x in parts]} cannot be joined along axis {axis}")
     dtype = np.result_type(*(x.dtype for x in parts))
@@ -213,11 +213,18 @@ def _part_maker(x: SparseArray) -> Callable[[Sequence[Any]], Any]:
 def from_sparse(
     matrix: Any, shards: Shards = None, axis: int = 0, copy: bool | None = None, names: Names = None
 ) -> SparseArray:
-    """`gd.asarray`, for a SciPy or CuPy sparse matrix in any format. The caller's matrix never changes."""
+    """`gd.asarray`, for a SciPy or CuPy sparse matrix in any format. The caller's matrix never changes.
+
+    `copy=None` views it where it can, which suits one call's work. An array that is kept needs a copy:
+    results share its indices, and SciPy's methods rearrange those in place.
+    """
     backend, axis = current_backend(), checked_axis(axis, 2)
-    if copy is False and not (backend.shares_memory and matrix.format == ("csr", "csc")[axis]):
+    viewable = matrix.format == ("csr", "csc")[axis] and (
+        backend.shares_memory or isinstance(backend, InStep)
+    )
+    if copy is False and not viewable:
         raise ValueError(f"copy=False, but placing this {type(matrix).__name__} on {backend!r} needs a copy")
     rows = csr_shards.local_rows(matrix, axis)
     sizes = shard_sizes(shards, len(rows), rows.nnz, backend.workers)
-    sharded = csr_shards.scatter(backend, rows, sizes, copy)
+    sharded = csr_shards.scatter(backend, rows, sizes, copy if viewable else None, lent=copy is None)
     return SparseArray(sharded, tuple(map(int, matrix.shape)), rows.dtype, axis, names)

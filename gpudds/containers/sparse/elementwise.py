@@ -58,9 +58,9 @@ def _cast(dtype: np.dtype, shard: Any) -> Csr:
     return rows.with_data(rows.data.astype(dtype))
 
 
-def astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
+def astype(x: Any, dtype: Any, *, casting: str = "unsafe", copy: bool = True) -> Any:
     """The values in another type. Arrays never change, so `copy` makes no difference."""
-    dtype = checked_dtype(dtype)
+    dtype = np.empty(0, x.dtype).astype(checked_dtype(dtype), casting=casting).dtype  # type: ignore[call-overload]
     return x if dtype == x.dtype else x.like(mapping.zip_keep(partial(_cast, dtype), x.sharded), dtype)
 
 

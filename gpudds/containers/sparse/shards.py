@@ -48,16 +48,21 @@ def local_rows(matrix: Any, axis: int = 0) -> Csr:
         return transposed(canonical(viewed(oriented.T)))
 
 
-def _placed(copy: bool | None, shard: Csr, first_row: int) -> Csr:
+def placed(copy: bool | None, shard: Csr, first_row: int = 0) -> Csr:
     rows = canonical(shard.on(current_device()))
     if copy is False and rows is not shard:
         raise ValueError("copy=False, but this matrix has to be sorted or moved to another device")
     return rows.copy() if copy and rows is shard else rows
 
 
-def scatter(backend: Backend, rows: Csr, sizes: tuple[int, ...], copy: bool | None = None) -> Sharded:
-    """Hand out runs of `rows`. Each worker checks its own, and sorts a copy if it has to."""
-    return map_keep(layout.scatter(backend, rows, sizes, 0, resident=False), partial(_placed, copy))
+def scatter(
+    backend: Backend, rows: Csr, sizes: tuple[int, ...], copy: bool | None = None, *, lent: bool = True
+) -> Sharded:
+    """Hand out runs of `rows`. Each worker checks its own, and sorts a copy if it has to.
+
+    Rows that are only `lent` for one call can be sent again if a worker is lost.
+    """
+    return map_keep(layout.scatter(backend, rows, sizes, 0, resident=not lent), partial(placed, copy))
 
 
 def stacked(*shards: Any) -> Csr:

@@ -31,10 +31,10 @@ def _list_by_column(indices: Any, indptr: Any, first: int, last: int, stops: Any
         stops[column] += stops[column - 1]
     for row in range(first, last):
         for entry in entries(indptr, row):
-            column = np.uint32(indices[entry])
-            slot = np.uint64(stops[column])
+            own = np.uint32(indices[entry])
+            slot = np.uint64(stops[own])
             listed[slot, 0], listed[slot, 1] = row - first, np.int64(entry) - indptr[row]
-            stops[column] += 1
+            stops[own] += 1
 
 
 @kernel(*CSR, reads("f8"), writes("f8"), writes("f8", 2))
