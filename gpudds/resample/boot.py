@@ -11,7 +11,8 @@ from gpudds.containers.conversion import local_data
 from gpudds.containers.labels import Labels
 from gpudds.containers.seeds import Seed, key_of, resolve_seed
 from gpudds.resample import schemes
-from gpudds.resample.calls import call_each, first_call, replicate_place
+from gpudds.resample.calls import first_call, replicate_place
+from gpudds.resample.compiled import data_for, function_replicates
 from gpudds.resample.deletion import jackknife_influence
 from gpudds.resample.design import Design, make_design
 from gpudds.resample.functions import STYPES, Function, whole_sample
@@ -207,13 +208,15 @@ def _own_function(data: Any, statistic: Callable[..., Any], request: _Request) -
     table = Table(whole_sample(data))
     design = design_of(table, request.strata, request.cluster)
     predictions = _predictions(request.m, len(design.offsets) - 1)
-    function = Function(statistic, table.data, request.stype, request.options, design.gathered, predictions)
-    t0, names = first_call(function.of_sample)
+    whole = data_for(statistic, table.data)
+    function = Function(statistic, whole, request.stype, request.options, design.gathered, predictions)
+    output = function.of_sample()
+    t0, names = first_call(lambda: output)
     acceleration = _acceleration_from_l(request, design.units, len(t0))
     scheme = _scheme(table, design, request, partial(jackknife_influence, function, len(t0)))
     return Boot(
         t0,
-        call_each(partial(function.of_replicates, scheme), request.count, len(t0), request.place),
+        function_replicates(function, scheme, request.count, len(t0), output, request.place),
         seed=request.seed,
         title=request.title,
         source=FunctionSource(scheme, function, len(t0)),

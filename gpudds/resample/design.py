@@ -30,6 +30,11 @@ class Units:
         assert self.of_rows is not None
         return np.argsort(self.of_rows, kind="stable"), np.r_[0, np.bincount(self.of_rows).cumsum()]
 
+    @property
+    def sizes(self) -> np.ndarray:
+        """Each cluster's number of rows."""
+        return np.diff(self._members[1])
+
     def rows(self, drawn: np.ndarray, *, in_place: bool = True) -> tuple[np.ndarray, np.ndarray | None]:
         """The rows of the drawn units and, with clusters, the number of the draw that gave each.
 

@@ -96,7 +96,7 @@ class Function:
     """R's `m`: how many more rows to draw from each stratum, for a third argument."""
 
     @cached_property
-    def _takes_draw(self) -> bool:
+    def takes_draw(self) -> bool:
         return self.units.of_clusters is not None and "draw" in parameters_of(self.statistic)
 
     def _call(self, second: np.ndarray, more: tuple[np.ndarray, ...], **extra: Any) -> Any:
@@ -113,23 +113,34 @@ class Function:
 
     def of_units(self, drawn: np.ndarray, in_place: bool, random: np.random.Generator | None = None) -> Any:
         rows, draw = self.units.rows(drawn, in_place=in_place)
-        return self._call(rows, self._predicted(random), **{"draw": draw} if self._takes_draw else {})
+        return self._call(rows, self._predicted(random), **{"draw": draw} if self.takes_draw else {})
+
+    @cached_property
+    def _strata_of_rows(self) -> np.ndarray:
+        sizes = np.diff(self.units.offsets)
+        return self.units.by_row(np.repeat(np.arange(len(sizes)), sizes))
+
+    def row_weights(self, weights: np.ndarray, whole: bool) -> np.ndarray:
+        """(replicates, rows): the second argument, from the units' weights. `whole` says they are counts."""
+        of_rows, starts = self.units.of_rows, self.units.offsets[:-1]
+        by_row = weights if of_rows is None else weights.take(of_rows, axis=1)
+        if self.stype == "f":
+            return by_row.astype(np.int64) if whole else by_row
+        if self.units.of_clusters is not None:
+            weights = weights * self.units.sizes
+        totals = np.add.reduceat(weights, starts, axis=1)
+        totals[totals == 0] = 1.0
+        return by_row / (totals if len(starts) == 1 else totals.take(self._strata_of_rows, axis=1))
 
     def of_weights(self, weights: np.ndarray, whole: bool, random: np.random.Generator | None = None) -> Any:
-        """`whole` says that the weights are counts."""
-        by_row, offsets = self.units.by_row(weights), self.units.offsets
-        if self.stype == "f":
-            return self._call(by_row.astype(np.int64) if whole else by_row, self._predicted(random))
-        strata = self.units.by_row(np.repeat(np.arange(len(offsets) - 1), np.diff(offsets)))
-        totals = np.bincount(strata, by_row)
-        return self._call(by_row / np.where(totals > 0, totals, 1.0)[strata], self._predicted(random))
+        return self._call(self.row_weights(weights[None], whole)[0], self._predicted(random))
 
     def of_subset(self, kept: np.ndarray) -> Any:
         """The statistic of the units that a mask keeps, in the data's own order."""
         if self.stype != "i":
             return self.of_weights(kept.astype(np.float64), True)
         rows, extra = np.flatnonzero(self.units.by_row(kept)), {}
-        if self._takes_draw:
+        if self.takes_draw:
             extra["draw"] = self.units.by_row(kept.cumsum() - 1)[rows]
         return self._call(rows, self._predicted(None), **extra)
 

@@ -10,6 +10,7 @@ from gpudds.containers.darray import Names
 from gpudds.containers.labelled import pandas_frame, text_table
 from gpudds.resample.boot import design_of, groups_of, refuse_numpy_function, refuse_options
 from gpudds.resample.calls import first_call
+from gpudds.resample.compiled import data_for
 from gpudds.resample.deletion import deletable, left_out_values
 from gpudds.resample.design import Units
 from gpudds.resample.errors import warn
@@ -100,11 +101,12 @@ def _own_function(
     options: Mapping[str, Any],
 ) -> Jackknife:
     table = Table(whole_sample(data))
-    function = Function(statistic, table.data, stype, options, design_of(table, strata, cluster).gathered)
+    units = design_of(table, strata, cluster).gathered
+    function = Function(statistic, data_for(statistic, table.data), stype, options, units)
     t0, names = first_call(function.of_sample)
     values = left_out_values(function, t0)
     with np.errstate(all="ignore"):
-        return _summarised(t0, values, values - t0, function.units, names)
+        return _summarised(t0, values, values - t0, units, names)
 
 
 def jackknife(

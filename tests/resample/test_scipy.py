@@ -110,7 +110,7 @@ def test_every_route_makes_the_same_draws(dtype, monkeypatch):
 
 
 def test_samples_are_drawn_apart_as_strata_are():
-    result = gd.bootstrap((A, A), lambda x, y, axis: (x - y).mean(axis), n_resamples=300, rng=5)
+    result = gd.bootstrap((A, A), lambda x, y, axis: x.mean(axis) - y.mean(axis), n_resamples=300, rng=5)
     compared = gd.boot(np.r_[A, A], gd.stats.compare("mean", [0] * 41 + [1] * 41, 1), 300, seed=5)
     assert_same(result.bootstrap_distribution, compared.t[:, 0], atol=1e-13)
 

@@ -46,11 +46,13 @@ def of_deletions(sample: Sample, values: np.ndarray, moves: np.ndarray) -> Estim
 def _downdated(plan: "Plan", totals: np.ndarray, limits: np.ndarray, tile: Array) -> Array:
     """For each unit: the outputs without it, their moves, and whether its downdate cancels."""
     parts = to_host(tile)
+    cancels = (np.abs(parts) > limits).any(axis=1)
+    if parts.shape[1] < totals.shape[1]:  # This plan makes no use of the number of rows.
+        parts = np.column_stack([parts, np.ones(len(parts))])
     rest = totals - parts
     values, moves = plan.finish(rest), plan.moves(totals, parts)
     # A loss that the whole sample suffers too is not mended by computing it again.
     least_kept = np.minimum(plan.least_kept, plan.kept(totals) / 2)
-    cancels = (np.abs(parts) > limits).any(axis=1)
     cancels |= (plan.kept(rest) < least_kept).any(axis=1)
     moves = values - plan.finish(totals) if moves is None else moves
     return namespace(tile).asarray(np.column_stack([values, moves, cancels]))

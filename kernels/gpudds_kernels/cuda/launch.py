@@ -36,6 +36,15 @@ class Kernel:
         threads = self.resident if capability >= 80 else self.threads
         return compiler.compile_kernel(self.function, signature, capability, threads)
 
+    def compiles(self, signature: tuple[str, ...]) -> bool:
+        """Whether a kernel with a user's code in it compiles for the current device."""
+        try:
+            with _lock:
+                _binary(self, signature, int(cupy.cuda.Device().compute_capability))
+        except Exception:  # Numba, NVVM and the linker each refuse in their own way.
+            return False
+        return True
+
     def launch(self, blocks: int, *arguments: Any, threads: int | None = None, shared_bytes: int = 0) -> None:
         """Queue the kernel on the current device and stream.
 
