@@ -58,6 +58,12 @@ class Cancellation:
         """Call `function` as a worker. It ends with `Cancelled` if the job fails meanwhile."""
         return execute(device, self._call, (function, *arguments), self)
 
+    def take_reason(self) -> BaseException:
+        """The reason, to raise. Kept here, its traceback would make a cycle that holds the job's shards."""
+        assert self.reason is not None
+        reason, self.reason = self.reason, Cancelled()
+        return reason
+
     def cancel(self, reason: BaseException) -> None:
         """Only the first reason counts. A task inside one long native call ends when that returns."""
         with self._lock:
@@ -65,19 +71,18 @@ class Cancellation:
                 return
             self.reason = reason
         if self._unaware:
-            # The thread must not hold the job, whose reason's traceback holds shards.
+            # The thread outlasts the job, so it must not hold it, nor its shards.
             arguments = self._lock, self._unaware
             threading.Thread(target=_interrupt, args=arguments, name="gpudds-interrupt", daemon=True).start()
 
 
 def _interrupt(lock: Any, unaware: set[int]) -> None:
     """Raise in each thread, as Ctrl-C does in the main one."""
+    raise_in = ctypes.pythonapi.PyThreadState_SetAsyncExc
     while unaware:
         time.sleep(GRACE_SECONDS)
         with lock:
             for thread in list(unaware):
                 if can_interrupt(sys._current_frames().get(thread)):
                     unaware.remove(thread)
-                    ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                        ctypes.c_ulong(thread), ctypes.py_object(Cancelled)
-                    )
+                    raise_in(ctypes.c_ulong(thread), ctypes.py_object(Cancelled))

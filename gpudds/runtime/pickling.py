@@ -1,5 +1,6 @@
 """Carry functions, values and exceptions between processes. Arrays travel as buffers, outside the pickle."""
 
+import io
 import pickle
 import traceback
 from collections.abc import Sequence
@@ -16,30 +17,33 @@ LEAST_BUFFER_BYTES = 1 << 14
 """A smaller buffer costs less to copy into the pickle than to send on its own."""
 
 
-def contiguous(value: Any) -> Any:
-    """NumPy would copy a strided array into the pickle, several times over and always by rows."""
-    if not isinstance(value, np.ndarray) or value.flags.forc:
-        return value
-    packed = value.copy(order="K")
-    packed.flags.writeable = value.flags.writeable
-    return packed
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is not np.ndarray:
+            return super().reducer_override(value)
+        if value.flags.forc:
+            return NotImplemented
+        # NumPy would copy a strided array several times, and always by rows, which changes the bits of sums.
+        packed = value.copy(order="K")
+        packed.flags.writeable = value.flags.writeable
+        return packed.__reduce_ex__(5)
 
 
 def dumps(value: Any, what: str) -> list[Any]:
     """The pickle, followed by views of the large buffers in `value`. `what` names it in the error."""
-    frames: list[Any] = [b""]
+    file, buffers = io.BytesIO(), []
 
     def keep_in_band(buffer: pickle.PickleBuffer) -> bool:
         if buffer.raw().nbytes < LEAST_BUFFER_BYTES:
             return True
-        frames.append(buffer.raw())
+        buffers.append(buffer.raw())
         return False
 
     try:
-        frames[0] = cloudpickle.dumps(value, protocol=5, buffer_callback=keep_in_band)
+        _Pickler(file, 5, keep_in_band).dump(value)
     except Exception as error:
         raise TypeError(f"{what} cannot be pickled, so it cannot go to another process: {error}") from error
-    return frames
+    return [file.getvalue(), *buffers]
 
 
 def loads(frames: Sequence[Any]) -> Any:
@@ -106,4 +110,7 @@ class Failure(NamedTuple):
         except Exception:
             error = GpuddsError(f"a worker raised an exception that cannot be pickled:\n{self.text}")
         error.__cause__ = RemoteTraceback("\n" + self.text)
-        return error
+        try:
+            return error
+        finally:
+            del error  # Dask has tracebacks pickled too. Theirs lead back here, in a cycle that holds shards.

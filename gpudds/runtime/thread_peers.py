@@ -69,19 +69,18 @@ class PeerJob(Cancellation):
 
     def cancel(self, reason: BaseException) -> None:
         super().cancel(reason)
-        if self.reason is reason:
-            for row in self._queues:
-                for queue in row:
-                    queue.put(_FAILED)
-            self._decided.put(None)
+        for row in self._queues:
+            for queue in row:
+                queue.put(_FAILED)
+        self._decided.put(None)
 
-    def stop(self, error: BaseException) -> None:
+    def stop(self) -> None:
         """End the job, and give its peers time to be interrupted and to unwind."""
-        self.cancel(error)
+        self.cancel(Cancelled())
         self._idle.wait(2 * GRACE_SECONDS)
 
     def results(self) -> list[Any]:
         self._decided.get()
         if self.reason is not None:
-            raise self.reason
+            raise self.take_reason()
         return self._results

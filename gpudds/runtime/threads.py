@@ -12,6 +12,7 @@ from typing import Any
 from gpudds.runtime.backend import Backend, Ref, Task
 from gpudds.runtime.cancellation import Cancellation
 from gpudds.runtime.devices import local_devices
+from gpudds.runtime.errors import Cancelled
 from gpudds.runtime.processes import pool_is_usable, run_in_processes
 from gpudds.runtime.thread_peers import PeerJob, run_alone
 from gpudds.runtime.worker import check_cancelled, execute, inside_worker, make_resident
@@ -111,11 +112,11 @@ class ThreadsBackend(Backend):
             job.work(self.devices[own_worker], own_numbers)
             for _ in shares:
                 job.finished.get()
-        except BaseException as error:
-            job.cancel(error)
+        except BaseException:
+            job.cancel(Cancelled())
             raise
         if job.reason is not None:
-            raise job.reason
+            raise job.take_reason()
         return job.results
 
     def run_python(self, tasks: Sequence[Task]) -> list[Any]:
@@ -136,8 +137,8 @@ class ThreadsBackend(Backend):
             for rank, task in enumerate(tasks):
                 self._submit(crew + task.worker, partial(job.work, rank, self.devices[task.worker]))
             return job.results()
-        except BaseException as error:
-            job.stop(error)
+        except BaseException:
+            job.stop()
             raise
 
     def close(self) -> None:

@@ -201,6 +201,11 @@ def test_arrays_of_another_or_a_closed_backend_are_refused(cluster):
     eventually(lambda: held_keys(cluster) == len(x.shard_sizes))
 
 
+def test_nccl_is_kept_on_loopback(cluster):
+    settings = cluster.run(everywhere(cluster, partial(os.getenv, "NCCL_SOCKET_IFNAME")))
+    assert settings == [os.getenv("NCCL_SOCKET_IFNAME", "=lo")] * 2
+
+
 def test_the_cluster_listens_on_loopback_alone_and_serves_no_pages(cluster):
     listening = {
         f"tcp://{link.laddr.ip}:{link.laddr.port}"

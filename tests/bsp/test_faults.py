@@ -1,8 +1,11 @@
+import gc
 import os
 import threading
 import time
 import traceback
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from importlib.util import module_from_spec, spec_from_file_location
 
@@ -10,6 +13,7 @@ import numpy as np
 import pytest
 
 import gpudds as gd
+from gpudds.bsp.mapping import map_merge
 from gpudds.runtime.backend import Task
 from gpudds.runtime.cancellation import GRACE_SECONDS
 from tests.backends.dask_support import eventually
@@ -182,6 +186,26 @@ def test_an_import_finishes_before_its_peer_is_interrupted(several, tmp_path):
         gd.bsp.run(program)
     eventually((tmp_path / "stopped").exists)
     assert (tmp_path / "imported").exists()
+
+
+@pytest.mark.backends
+def test_a_failed_job_does_not_hold_its_shards_until_the_next_garbage_collection(several):
+    jobs = [
+        lambda x: gd.bsp.run(lambda peer, part: 1 / peer.rank, x),
+        lambda x: gd.bsp.run(lambda peer, part: 1 / (peer.rank - 1), x),
+        lambda x: map_merge(x.sharded, lambda shard, start: 1 / start, max),
+    ]
+    gc.disable()
+    try:
+        for job in jobs:
+            x = gd.random.normal(100, seed=0, shards=2)
+            ref = weakref.ref(x.sharded.refs[0])
+            with suppress(ZeroDivisionError):
+                job(x)
+            del x
+            eventually(lambda ref=ref: ref() is None, 10)
+    finally:
+        gc.enable()
 
 
 def test_a_slow_cleanup_is_not_interrupted():

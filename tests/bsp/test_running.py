@@ -1,11 +1,13 @@
 import re
 import time
+from operator import attrgetter
 from threading import Lock
 
 import numpy as np
 import pytest
 
 import gpudds as gd
+from gpudds.runtime.backend import Task
 from tests.support import ROOT, assert_same, correlated, layouts
 
 pytestmark = pytest.mark.backends
@@ -182,11 +184,21 @@ def test_the_manuals_examples_run():
 
 
 @pytest.mark.backends
-def test_a_part_keeps_the_memory_order_that_its_bits_depend_on(backend):
-    def totals():
-        return gd.bsp.run(lambda peer, part: part.sum(axis=0).tobytes(), gd.asarray(data)).values
+def test_arrays_keep_the_memory_order_that_their_bits_depend_on(backend):
+    def program(peer, part, whole):
+        arrays = part, whole, *peer.allgather(whole[1:])
+        return [array.sum(axis=0).tobytes() for array in arrays]
 
-    data = np.asfortranarray(np.random.default_rng(0).standard_normal((5_000, 4)))
+    def totals():
+        return gd.bsp.run(program, gd.asarray(data), data[1:]).values
+
+    data = np.asfortranarray(np.random.default_rng(0).standard_normal((20_000, 4)))
     found = totals()
     with gd.use_backend("threads", workers=backend.workers):
         assert found == totals()
+
+
+@pytest.mark.backends
+def test_every_channel_says_that_nccl_may_send_in_the_clear_too(backend):
+    tasks = [Task(worker, attrgetter("encrypted")) for worker in range(backend.workers)]
+    assert backend.run_peers(tasks) == [False] * backend.workers

@@ -17,7 +17,6 @@ from gpudds.runtime.dask.roster import Roster
 from gpudds.runtime.dask.shards import Call, Origin, Shard, describe_sent, made_by, pickled_calls
 from gpudds.runtime.dask.wire import KEEP, PEERS, RUN, Disrupted
 from gpudds.runtime.errors import BackendError, WorkerLostError
-from gpudds.runtime.pickling import contiguous
 from gpudds.runtime.worker import make_resident
 
 T = TypeVar("T")
@@ -104,10 +103,7 @@ class DaskBackend(Backend):
 
     def put(self, values: Sequence[Any], owners: Sequence[int], *, resident: bool = True) -> list[Ref]:
         place = make_resident if resident else _unchanged
-        tasks = [
-            Task(owner, partial(place, contiguous(value)))
-            for value, owner in zip(values, owners, strict=True)
-        ]
+        tasks = [Task(owner, partial(place, value)) for value, owner in zip(values, owners, strict=True)]
         calls = pickled_calls(tasks, "the data")
         # Data that is only lent for a call is still in the caller's hands, so it can be sent again.
         shards = [

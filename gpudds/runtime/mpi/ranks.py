@@ -18,7 +18,7 @@ from gpudds.runtime.backend import Backend, Ref, Task
 from gpudds.runtime.errors import BackendError
 from gpudds.runtime.in_step import adopt
 from gpudds.runtime.mpi.job import Call, Share, on_host
-from gpudds.runtime.pickling import contiguous, dumps, loads
+from gpudds.runtime.pickling import dumps, loads
 from gpudds_kernels.arrays import is_array
 
 
@@ -62,7 +62,7 @@ class Turns:
 class Held:
     """The ref of the value under `key` in the store of rank `owner`."""
 
-    __slots__ = ("backend", "key", "owner")
+    __slots__ = ("__weakref__", "backend", "key", "owner")
 
     def __init__(self, backend: "RanksBackend", owner: int, key: int) -> None:
         self.backend, self.owner, self.key = backend, owner, key
@@ -135,7 +135,7 @@ class RanksBackend(Backend):
         tasks = []
         for value, owner in zip(values, owners, strict=True):
             travels = self._travels_to(owner)
-            sent = contiguous(on_host(value)) if travels else value
+            sent = on_host(value) if travels else value
             tasks.append(Task(owner, partial(_take, sent, resident, travels)))
         return self.keep(tasks)
 
