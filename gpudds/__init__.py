@@ -7,10 +7,15 @@ from gpudds import bsp, graph, linalg
 from gpudds.containers import random
 from gpudds.containers.creation import asarray, collect
 from gpudds.containers.darray import DArray
+from gpudds.containers.dlist import DList, dlist
+from gpudds.containers.dmapply import dlapply, dmapply, map_shards
+from gpudds.containers.joining import from_parts
 from gpudds.containers.local import from_local
+from gpudds.containers.pieces import parts
 from gpudds.containers.sparse.array import SparseArray
 from gpudds.containers.surface.filling import arange, full, ones, zeros
 from gpudds.containers.surface.joining import concatenate
+from gpudds.containers.tables.dframe import DFrame, dframe
 from gpudds.graph.ranking import pagerank
 from gpudds.linalg import numpy_covariance  # noqa: F401 (it registers np.cov and np.corrcoef)
 from gpudds.linalg.covariance import corr, cov
@@ -59,6 +64,8 @@ __all__ = [
     "BackendError",
     "BootWarning",
     "DArray",
+    "DFrame",
+    "DList",
     "DeviceError",
     "GpuddsError",
     "MissingExtraError",
@@ -78,13 +85,20 @@ __all__ = [
     "corr",
     "cov",
     "current_backend",
+    "dframe",
+    "dlapply",
+    "dlist",
+    "dmapply",
     "from_local",
+    "from_parts",
     "full",
-    "jackknife",
     "graph",
+    "jackknife",
     "linalg",
+    "map_shards",
     "ones",
     "pagerank",
+    "parts",
     "prcomp",
     "random",
     "register_backend",

@@ -6,10 +6,12 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from gpudds.bsp.mapping import shard_tasks
+from gpudds.bsp.mapping import map_keep, shard_tasks
 from gpudds.containers.display import html_summary, text_summary
 from gpudds.containers.layout import Shards, reshard, shard_sizes
 from gpudds.containers.numpy_protocol import NumPyProtocol
+from gpudds.containers.persisting import resident
+from gpudds.containers.pieces import Part, parts
 from gpudds.runtime.arguments import checked_integer
 from gpudds.runtime.in_step import InStep, read_only
 from gpudds.runtime.sharded import Distributed, Sharded
@@ -93,6 +95,15 @@ class DArray(NumPyProtocol, Distributed):
         if (axis, sizes) == (self.axis, self.shard_sizes):
             return self
         return DArray(reshard(self.sharded, self.axis, axis, sizes), self.shape, self.dtype, axis, self.names)
+
+    def parts(self) -> list[Part]:
+        """A handle on each shard, for `dmapply` and `from_parts`."""
+        return parts(self)
+
+    def persist(self) -> "DArray":
+        """The same array, with any rows that are still in files read onto their workers' devices."""
+        self.sharded.check_current()
+        return DArray(map_keep(self.sharded, resident), self.shape, self.dtype, self.axis, self.names)
 
     def to_dask(self) -> Any:
         """A Dask array with a NumPy chunk for each shard. Nothing moves until it is computed."""

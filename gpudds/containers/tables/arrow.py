@@ -1,0 +1,176 @@
+"""To and from Arrow, which is imported only once a frame is used."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpudds.containers.frames import as_table, is_frame
+from gpudds.runtime.errors import require
+from gpudds_kernels.arrays import is_cuda, to_host
+
+
+class _Deferred:
+    def __init__(self, module: str) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        value = vars(self)[name] = getattr(require(self._module, "io"), name)
+        return value
+
+
+pa: Any = _Deferred("pyarrow")
+pc: Any = _Deferred("pyarrow.compute")
+pq: Any = _Deferred("pyarrow.parquet")
+ds: Any = _Deferred("pyarrow.dataset")
+
+
+def is_table(data: Any) -> bool:
+    return isinstance(data, Mapping) or is_frame(data)
+
+
+def is_number(kind: Any) -> bool:
+    types = pa.types
+    return (
+        types.is_floating(kind) or types.is_integer(kind) or types.is_boolean(kind) or types.is_decimal(kind)
+    )
+
+
+def is_list(kind: Any) -> bool:
+    return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def decoded_type(kind: Any) -> Any:
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def decoded(column: Any) -> Any:
+    """A categorical column as its labels."""
+    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+
+
+def plain_type(kind: Any) -> Any:
+    """One spelling for types that hold the same values. Arrow's kernels do not all take view types."""
+    types = pa.types
+    if types.is_string(kind) or types.is_string_view(kind):
+        return pa.large_string()
+    if types.is_binary(kind) or types.is_binary_view(kind):
+        return pa.large_binary()
+    if types.is_dictionary(kind):
+        return pa.dictionary(pa.int32(), plain_type(kind.value_type), kind.ordered)
+    if types.is_fixed_size_list(kind):
+        return pa.list_(plain_type(kind.value_type), kind.list_size)
+    return pa.large_list(plain_type(kind.value_type)) if is_list(kind) else kind
+
+
+def plain_schema(schema: Any) -> Any:
+    return pa.schema([(field.name, plain_type(field.type)) for field in schema])
+
+
+def conformed(table: Any, schema: Any) -> Any:
+    """The columns of `schema`, in its order and types."""
+    if table.schema.equals(schema):
+        return table
+    columns = [table[field.name] for field in schema]
+    return pa.Table.from_arrays([c.cast(f.type) for c, f in zip(columns, schema, strict=True)], schema=schema)
+
+
+def check_distinct(names: Sequence[str]) -> None:
+    if not names:
+        raise ValueError("a frame needs at least one column")
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"a frame's columns need distinct names, but {repeated[0]!r} is repeated")
+
+
+def common_schema(schemas: Sequence[Any], labels: Sequence[str], error: type[Exception]) -> Any:
+    """The schema that all share, in the first's order. A column of nothing but nulls fits any type."""
+    types = {field.name: (field.type, labels[0]) for field in schemas[0]}
+    for schema, label in zip(schemas, labels, strict=True):
+        if odd := set(schema.names) ^ set(types):
+            name = min(odd)
+            has, lacks = (labels[0], label) if name in types else (label, labels[0])
+            raise error(f"the columns disagree: {has} has a column {name!r}, but {lacks} does not")
+        for field in schema:
+            kind, first = types[field.name]
+            if pa.types.is_null(kind):
+                types[field.name] = field.type, label
+            elif field.type != kind and not pa.types.is_null(field.type):
+                raise error(
+                    f"column {field.name!r} holds {field.type} in {label}, but {kind} in {first}"
+                )
+    return pa.schema([(name, kind) for name, (kind, _) in types.items()])
+
+
+def to_column(name: str, values: Any) -> Any:
+    """An Arrow column. A matrix becomes a column of lists."""
+    if is_frame(values):
+        table = to_table(values)[0]
+        if table.num_columns != 1:
+            raise ValueError(f"column {name!r} must be one column, not a table of {table.num_columns}")
+        return table.column(0)
+    if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
+        raise TypeError(f"column {name!r} must have a value for each row, not {values!r}")
+    values = to_host(values) if is_cuda(values) else values
+    if isinstance(values, np.ndarray):
+        values = values.astype(values.dtype.newbyteorder("="), copy=False)
+        if values.ndim == 2:
+            return pa.FixedSizeListArray.from_arrays(to_column(name, values.reshape(-1)), values.shape[1])
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError) as error:
+        raise TypeError(f"column {name!r} does not hold values of one type: {error}") from None
+
+
+def to_table(data: Any) -> tuple[Any, str]:
+    """`data` as an Arrow table, and the library in whose tables results go back."""
+    library = "pandas"
+    if isinstance(data, Mapping):
+        names = [str(name) for name in data]
+        columns = [to_column(name, values) for name, values in zip(names, data.values(), strict=True)]
+        for name, column in zip(names, columns, strict=True):
+            if len(column) != len(columns[0]):
+                raise ValueError(
+                    f"column {name!r} has {len(column)} rows, but column {names[0]!r} has {len(columns[0])}"
+                )
+        table = pa.table(columns, names=names)
+    elif is_frame(data):
+        frame = as_table(data)[0]
+        library = str(frame.implementation)
+        if library == "pandas":
+            table = pa.Table.from_pandas(frame.to_native().rename(columns=str), preserve_index=False)
+        else:
+            table = frame.to_arrow()
+    else:
+        raise TypeError(
+            f"a frame is made from a pandas, Polars or Arrow table or a dict of columns, "
+            f"not {type(data).__name__}"
+        )
+    check_distinct(table.column_names)
+    return conformed(table.replace_schema_metadata(), plain_schema(table.schema)), library
+
+
+def from_table(table: Any, library: str) -> Any:
+    if library == "pyarrow":
+        return table
+    if library == "polars":
+        return require("polars", "dev").from_arrow(table)
+    pandas = require("pandas", "io")
+    frame = table.to_pandas()
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        # By default these would become floats, which cannot hold 64-bit ids.
+        if column.null_count and (pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)):
+            nullable = pandas.array(np.empty(0, column.type.to_pandas_dtype())).dtype
+            frame[name] = nullable.__from_arrow__(column)
+    return frame
+
+
+def missing_as_null(column: Any) -> Any:
+    """NaN means a missing value too, whichever library the table came from."""
+    if not pa.types.is_floating(column.type):
+        return column
+    column = column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
+    nans = pc.is_nan(column)
+    return pc.if_else(nans, None, column) if pc.any(nans).as_py() else column

@@ -1,0 +1,179 @@
+"""A frame's shards. Each gives any columns of any range of its rows as an Arrow table."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from gpudds.containers import lazy
+from gpudds.containers.lazy import blocks, overlaps
+from gpudds.containers.tables.arrow import pa
+
+MASK_BLOCK = 1 << 16
+
+
+class Rows(ABC):
+    """A shard may hold more columns than its frame shows, so every read names the ones that it wants."""
+
+    length: int
+    on_disk = True
+
+    @abstractmethod
+    def read(self, names: Sequence[str], start: int, stop: int) -> Any:
+        """Reads in rising order are the fast ones."""
+
+    @abstractmethod
+    def row_bytes(self, names: Sequence[str]) -> float:
+        """A rough size, by which to cut batches."""
+
+    def may_have_nulls(self, name: str) -> bool:
+        return True
+
+    def batch_rows(self, names: Sequence[str]) -> int:
+        return max(int(lazy.BLOCK_BYTES / max(self.row_bytes(names), 8)), 1)
+
+    def batches(self, names: Sequence[str]) -> Iterator[tuple[int, Any]]:
+        """Each batch, with the number of its first row in this shard."""
+        for start, stop in blocks(0, self.length, self.batch_rows(names)):
+            yield start, self.read(names, start, stop)
+
+    def whole(self, names: Sequence[str]) -> Any:
+        if not self.on_disk or not self.length:
+            return self.read(names, 0, self.length)
+        return pa.concat_tables([batch for _, batch in self.batches(names)])
+
+    def cut(self, names: Sequence[str], start: int, stop: int) -> "Rows":
+        return Window(self, start, stop) if self.on_disk else Held(self.read(names, start, stop))
+
+
+def _from_stream(stream: Any) -> "Held":
+    return Held(pa.ipc.open_stream(stream).read_all())
+
+
+class Held(Rows):
+    on_disk = False
+
+    def __init__(self, table: Any) -> None:
+        self.table, self.length = table, table.num_rows
+
+    def read(self, names: Sequence[str], start: int, stop: int) -> Any:
+        return self.table.select(names).slice(start, stop - start)
+
+    def row_bytes(self, names: Sequence[str]) -> float:
+        return self.table.select(names).nbytes / max(self.length, 1)
+
+    def may_have_nulls(self, name: str) -> bool:
+        return self.table[name].null_count > 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Arrow's own pickle of a slice holds the whole table that it was cut from.
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, self.table.schema) as writer:
+            writer.write_table(self.table)
+        return _from_stream, (sink.getvalue(),)
+
+
+class _View(Rows):
+    _rows: Rows
+
+    def row_bytes(self, names: Sequence[str]) -> float:
+        return self._rows.row_bytes(names)
+
+    def may_have_nulls(self, name: str) -> bool:
+        return self._rows.may_have_nulls(name)
+
+
+class Window(_View):
+    def __init__(self, rows: Rows, start: int, stop: int) -> None:
+        self._rows, self._first, self.length = rows, start, stop - start
+
+    def read(self, names: Sequence[str], start: int, stop: int) -> Any:
+        return self._rows.read(names, self._first + start, self._first + stop)
+
+
+class Masked(_View):
+    """The rows that a filter keeps, at the cost of a bit for each row of the file."""
+
+    def __init__(self, rows: Rows, mask: np.ndarray) -> None:
+        self._rows, self._bits = rows, np.packbits(mask)
+        counts = (int(np.count_nonzero(mask[a:b])) for a, b in blocks(0, len(mask), MASK_BLOCK))
+        self._stops = list(accumulate(counts))
+        self.length = self._stops[-1] if self._stops else 0
+
+    def read(self, names: Sequence[str], start: int, stop: int) -> Any:
+        pieces, size = [], self.batch_rows(names)
+        for block, first, end in overlaps(self._stops, start, stop):
+            bits = self._bits[block * MASK_BLOCK // 8 : (block + 1) * MASK_BLOCK // 8]
+            kept = np.flatnonzero(np.unpackbits(bits))[first:end] + block * MASK_BLOCK
+            while len(kept):
+                near, kept = np.split(kept, [kept.searchsorted(kept[0] + size)])
+                pieces.append(self._rows.read(names, int(near[0]), int(near[-1]) + 1).take(near - near[0]))
+        return pa.concat_tables(pieces or [self._rows.read(names, 0, 0)])
+
+
+class Chain(Rows):
+    """Pieces, one below the other."""
+
+    def __init__(self, pieces: Sequence[Rows]) -> None:
+        self._pieces, self._stops = pieces, list(accumulate(piece.length for piece in pieces))
+        self.length = self._stops[-1]
+
+    def read(self, names: Sequence[str], start: int, stop: int) -> Any:
+        found = list(overlaps(self._stops, start, stop)) or [(0, 0, 0)]
+        return pa.concat_tables([self._pieces[k].read(names, a, b) for k, a, b in found])
+
+    def row_bytes(self, names: Sequence[str]) -> float:
+        return max(self._pieces, key=lambda piece: piece.length).row_bytes(names)
+
+    def may_have_nulls(self, name: str) -> bool:
+        return any(piece.may_have_nulls(name) for piece in self._pieces)
+
+
+class Beside(Rows):
+    """Columns from several shards of the same rows. `origins` gives each one's shard, and its name there."""
+
+    def __init__(self, origins: dict[str, tuple[Rows, str]]) -> None:
+        self._origins = origins
+        self.length = next(iter(origins.values()))[0].length
+        self.on_disk = any(rows.on_disk for rows, _ in origins.values())
+
+    def _by_shard(self, names: Sequence[str]) -> dict[Rows, list[str]]:
+        wanted: dict[Rows, list[str]] = {}
+        for rows, own_name in dict.fromkeys(self._origins[name] for name in names):
+            wanted.setdefault(rows, []).append(own_name)
+        return wanted
+
+    def read(self, names: Sequence[str], start: int, stop: int) -> Any:
+        tables = {rows: rows.read(own, start, stop) for rows, own in self._by_shard(names).items()}
+        return pa.table(
+            [tables[rows][own] for rows, own in map(self._origins.__getitem__, names)], list(names)
+        )
+
+    def row_bytes(self, names: Sequence[str]) -> float:
+        return sum(rows.row_bytes(own) for rows, own in self._by_shard(names).items())
+
+    def may_have_nulls(self, name: str) -> bool:
+        rows, own_name = self._origins[name]
+        return rows.may_have_nulls(own_name)
+
+
+def cut_rows(names: Sequence[str], start: int, stop: int, rows: Rows) -> Rows:
+    return rows.cut(names, start, stop)
+
+
+def join_rows(*pieces: Rows) -> Rows:
+    if len(pieces) == 1:
+        return pieces[0]
+    tables = [piece.table for piece in pieces if isinstance(piece, Held)]
+    return Held(pa.concat_tables(tables)) if len(tables) == len(pieces) else Chain(pieces)
+
+
+def filtered(names: Sequence[str], rows: Rows, mask: np.ndarray) -> Rows:
+    return Masked(rows, mask) if rows.on_disk else Held(rows.whole(names).filter(mask))
+
+
+def with_columns(origins: dict[str, tuple[Rows, str]]) -> Rows:
+    joined = Beside(origins)
+    return joined if joined.on_disk else Held(joined.whole(list(origins)))
