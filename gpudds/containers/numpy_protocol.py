@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from inspect import signature
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
@@ -33,7 +34,19 @@ def _checked(name: str, options: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
-def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+def _call(name: str, override: Callable[..., Any], arguments: Any, options: dict[str, Any]) -> Any:
+    options = _checked(name, options)
+    try:
+        return override(*arguments, **options)
+    except TypeError:
+        try:  # Python's own message would name the template.
+            signature(override).bind(*arguments, **options)
+        except TypeError as error:
+            raise TypeError(f"{name} does not take all of NumPy's arguments with a DArray: {error}") from None
+        raise
+
+
+def _method(function: Any) -> Callable[..., Any]:
     def method(self: Any, *arguments: Any, **options: Any) -> Any:
         return function(self, *arguments, **options)
 
@@ -51,6 +64,11 @@ def _rebind(self: Any, other: Any) -> Any:
     return NotImplemented
 
 
+def _astype(self: Any, dtype: Any, *, casting: str = "unsafe", copy: bool = True) -> Any:
+    """See `numpy.ndarray.astype`."""
+    return OVERRIDES[np.astype](self, dtype, casting=casting, copy=copy)
+
+
 class NumPyProtocol(NDArrayOperatorsMixin):
     shape: tuple[int, ...]
 
@@ -65,7 +83,8 @@ class NumPyProtocol(NDArrayOperatorsMixin):
     any, all, cumsum, cumprod = map(_method, (np.any, np.all, np.cumsum, np.cumprod))
     round, conj, copy, dot = map(_method, (np.round, np.conjugate, np.copy, np.dot))
     take, nonzero, argsort = map(_method, (np.take, np.nonzero, np.argsort))
-    ravel, flatten, squeeze, swapaxes = map(_method, (np.ravel, np.ravel, np.squeeze, np.swapaxes))
+    ravel, squeeze, swapaxes = map(_method, (np.ravel, np.squeeze, np.swapaxes))
+    astype: Callable[..., Any] = _astype
     T, real, imag = (property(_method(function)) for function in (np.transpose, np.real, np.imag))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
@@ -75,12 +94,12 @@ class NumPyProtocol(NDArrayOperatorsMixin):
             return OVERRIDES[np.ufunc](ufunc, *inputs, **_checked(name, options))
         if (override := OVERRIDES.get(ufunc if plain else (ufunc, method))) is None:
             raise unsupported(name)
-        return override(*inputs, **_checked(name, options if plain else {"axis": 0, **options}))
+        return _call(name, override, inputs, options if plain else {"axis": 0, **options})
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         if function not in OVERRIDES:
             raise unsupported(function.__name__)
-        return OVERRIDES[function](*arguments, **_checked(function.__name__, dict(options)))
+        return _call(function.__name__, OVERRIDES[function], arguments, dict(options))
 
     def __getitem__(self, key: Any) -> Any:
         return OVERRIDES[operator.getitem](self, key)
@@ -103,18 +122,18 @@ class NumPyProtocol(NDArrayOperatorsMixin):
             raise ValueError(f"a DArray of shape {self.shape} has no single value; use any() or all()")
         return self[(0,) * len(self.shape)].item()
 
-    def astype(self, dtype: Any, *, casting: str = "unsafe", copy: bool = True) -> Any:
-        """See `numpy.ndarray.astype`."""
-        return OVERRIDES[np.astype](self, dtype, casting=casting, copy=copy)
-
     def clip(self, min: Any = None, max: Any = None) -> Any:
         """See `numpy.clip`."""
-        return np.clip(self, min, max)
+        return _method(np.clip)(self, min, max)
+
+    def flatten(self) -> Any:
+        """See `numpy.ndarray.flatten`."""
+        return self.ravel().copy()
 
     def reshape(self, *shape: Any) -> Any:
         """See `numpy.reshape`."""
-        return OVERRIDES[np.reshape](self, shape[0] if len(shape) == 1 else shape)
+        return _method(np.reshape)(self, shape[0] if len(shape) == 1 else shape)
 
     def transpose(self, *axes: Any) -> Any:
         """See `numpy.transpose`. No data moves."""
-        return OVERRIDES[np.transpose](self, axes[0] if len(axes) == 1 else axes or None)
+        return _method(np.transpose)(self, axes[0] if len(axes) == 1 else axes or None)

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpudds.bsp.mapping import map_keep, map_merge
+from gpudds.runtime.backend import Task
 from gpudds.runtime.sharded import Sharded
 from gpudds.runtime.tiles import tiles
 from gpudds_kernels.arrays import Array, namespace, to_host
@@ -19,10 +20,13 @@ from gpudds_kernels.arrays import Array, namespace, to_host
 FEW_VALUES = 1 << 15
 """This many values are no larger than a summary."""
 
+FEW_IN_ONE_SHARD = 1 << 19
+"""A lone shard of this many values is quicker to copy and partition than to sample."""
+
 MOST_BRACKETS = 12
 """Each bracket filters the data once. With more, it is quicker to sort each shard."""
 
-DEVIATIONS = 5
+DEVIATIONS = 4
 """A bracket's reach, in standard deviations of a sample rank. A miss costs time, never accuracy."""
 
 
@@ -66,11 +70,19 @@ def _filter(brackets: np.ndarray, shard: Any, first_row: int) -> list[_Window]:
     return total
 
 
-def _sort(shard: Any, first_row: int) -> Array | None:
+def _copy(shard: Any) -> Array:
     pieces = [tile[:, 0] for _, tile in tiles(shard)]
-    if not pieces:
+    return namespace(pieces[0]).concatenate(pieces)
+
+
+def _pick_alone(ranks: np.ndarray, shard: Any) -> np.ndarray:
+    return _pick(_copy(shard), ranks)
+
+
+def _sort(shard: Any, first_row: int) -> Array | None:
+    if not shard.shape[0]:
         return None
-    values = namespace(pieces[0]).concatenate(pieces)
+    values = _copy(shard)
     values.sort()
     return values
 
@@ -98,27 +110,28 @@ def _brackets(sample: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> tuple[
     lows, highs = np.minimum.accumulate(lows[::-1])[::-1], np.maximum.accumulate(highs)
     firsts = np.flatnonzero(np.r_[True, lows[1:] > highs[:-1]])
     ends = np.column_stack([lows[firsts], highs[np.r_[firsts[1:] - 1, -1]]])
-    least, most = extremes(sample.dtype)
+    least, most = _extremes(sample.dtype)
     padded = np.concatenate([[least], np.sort(sample), [most]], dtype=sample.dtype)
     return np.fmin(padded[np.clip(ends + 1, 0, len(padded) - 1)], most), firsts
 
 
-def extremes(dtype: np.dtype) -> np.ndarray:
+def _extremes(dtype: np.dtype) -> np.ndarray:
     """The least and the greatest value of a real type."""
     if dtype.kind in "bf":
         return np.array([False, True] if dtype.kind == "b" else [-np.inf, np.inf], dtype)
     return np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
 
 
-def _pick(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+def _pick(values: Array, ranks: np.ndarray) -> np.ndarray:
     """Sort only the stretch that holds the ascending `ranks`. It reorders `values`."""
     if not len(ranks):
         return values[:0]
-    first, last = ranks[0], ranks[-1]
+    first, last = int(ranks[0]), int(ranks[-1])
     values.partition(first)
-    values[first:].partition(last - first)
-    values[first : last + 1].sort()
-    return values[ranks]
+    if last > first:
+        values[first:].partition(last - first)
+        values[first : last + 1].sort()
+    return to_host(values[ranks])
 
 
 def _read(bracket: np.ndarray, window: _Window, ranks: np.ndarray) -> np.ndarray | None:
@@ -128,7 +141,7 @@ def _read(bracket: np.ndarray, window: _Window, ranks: np.ndarray) -> np.ndarray
     if places[0] < 0 or (beyond[-1] and high != np.inf):
         return None
     inside, places = np.concatenate(window.inside), places - window.at_low
-    values = np.where(places < 0, low, high)
+    values: Array = np.where(places < 0, low, high)
     between = (places >= 0) & (places < len(inside))
     values[between] = _pick(inside, places[between])
     return np.where(beyond, np.nan, values) if beyond[-1] else values
@@ -140,17 +153,17 @@ def _read_all(brackets: np.ndarray, windows: list[_Window], groups: list[np.ndar
 
 
 def _by_sampling(sharded: Sharded, ranks: np.ndarray, n: int) -> np.ndarray | None:
-    sample = np.concatenate(map_merge(sharded, partial(_sample, int(2 * n ** (1 / 3))), add))
+    sample = np.concatenate(map_merge(sharded, partial(_sample, int(n ** (1 / 3))), add))
     share = ranks / n
     middle, reach = share * len(sample), DEVIATIONS * (np.sqrt(len(sample) * share * (1 - share)) + 1)
     brackets, firsts = _brackets(sample, (middle - reach).astype(np.int64), (middle + reach).astype(np.int64))
     if len(brackets) > MOST_BRACKETS or 2 * reach[firsts].sum() > len(sample):
         return None
-    covered = np.add.reduceat(np.diff(ranks, prepend=0), firsts) - np.diff(ranks, prepend=0)[firsts]
-    if covered.sum() > max(n // 8, len(ranks)):  # Brackets that ran together would gather the data.
+    groups = np.split(ranks, firsts[1:])
+    if sum(group[-1] - group[0] for group in groups) > max(n // 8, len(ranks)):  # That would be a gather.
         return None
     windows = map_merge(sharded, partial(_filter, brackets), _merge_windows)
-    return _read_all(brackets, windows, np.split(ranks, firsts[1:]))
+    return _read_all(brackets, windows, groups)
 
 
 def _by_sorting(sharded: Sharded, ranks: np.ndarray, n: int) -> np.ndarray:
@@ -178,7 +191,9 @@ def values_at_ranks(sharded: Sharded, ranks: Any) -> np.ndarray:
     wanted, inverse = np.unique(ranks, return_inverse=True)
     if wanted[0] < 0 or wanted[-1] >= n:
         raise ValueError(f"ranks must be from 0 to {n - 1}, not {wanted[0]} to {wanted[-1]}")
-    if n <= FEW_VALUES:
+    if len(sharded.refs) == 1 and n <= FEW_IN_ONE_SHARD:
+        [values] = sharded.backend.run([Task(sharded.owners[0], partial(_pick_alone, wanted), sharded.refs)])
+    elif n <= FEW_VALUES:
         values = _pick(np.concatenate(map_merge(sharded, partial(_sample, 1), add)), wanted)
     elif (sampled := _by_sampling(sharded, wanted, n)) is not None:
         values = sampled

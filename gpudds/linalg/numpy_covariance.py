@@ -1,4 +1,4 @@
-"""`np.cov` and `np.corrcoef` for a DArray. They keep NumPy's conventions: variables are rows, and NaN spreads."""
+"""`np.cov` and `np.corrcoef` for a DArray. As in NumPy, variables are rows, and NaN spreads."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ import numpy as np
 from gpudds.bsp.mapping import map_merge
 from gpudds.containers.darray import DArray
 from gpudds.containers.numpy_protocol import implements
+from gpudds.containers.surface.joining import concatenate
 from gpudds.containers.surface.templates import distributed, split_along
 from gpudds.summaries.moments import merge_moments, shard_moments
 
@@ -58,7 +59,7 @@ def cov(
         raise ValueError(f"ddof must be an integer, not {ddof}")
     ddof, x = int(not bias) if ddof is None else ddof, _observations(m, rowvar)
     if y is not None:
-        x = np.concatenate([x, _observations(y, rowvar)], axis=1)
+        x = concatenate([x, _observations(y, rowvar)], axis=1)
     if not x.size:
         return np.cov(np.empty(x.shape[::-1], x.dtype), dtype=dtype)
     if fweights is None and aweights is None and x.dtype.kind != "c":

@@ -39,7 +39,7 @@ MATRIX_CALLS = {
     "sorts": lambda x, y: (np.sort(x, None), np.argsort(x[:, 0].round(), kind="stable"), np.diff(x, 2, 0)),
     "unique": lambda x, y: (np.unique(x.round()), np.unique(x.round(), True, True, True)),
     "histogram": lambda x, y: (np.histogram(x), np.histogram(x, [-1, 0, 3], weights=y, density=True)),
-    "whole weights": lambda x, y: np.histogram(x, 3, (-1, 1), weights=y.astype(int) + 2**55),
+    "whole weights": lambda x, y: np.histogram(x, [-1, 0, 1], weights=y.astype(int) + 2**55),
     "bincount": lambda x, y: (np.bincount(abs(x[:, 0]).astype("u1")), np.bincount(x[:, 0] > 0, y[:, 1], 5)),
     "slices": lambda x, y: (x[3:-2:2, ::-1], x[::-3], x[5], x[-1, 2], x[:, 1], x[None, ..., None], x[:0]),
     "masks": lambda x, y: (x[y[:, 0] > 0], x[y > 0], x[:, [True, False, True, True]], x[x[:, 0] > 1e9]),

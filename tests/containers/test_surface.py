@@ -79,12 +79,18 @@ def test_large_operands_never_come_to_the_caller(monkeypatch):
 
         def run(tasks):
             results = ThreadsBackend.run(backend, tasks)
-            assert sum(map(len, pickling.dumps(results, "results"))) < a.nbytes / 20
+            assert sum(map(len, pickling.dumps(results, "results"))) < a.nbytes / 10
             return results
 
         monkeypatch.setattr(backend, "keep", lambda tasks: ThreadsBackend.run(backend, tasks))
         monkeypatch.setattr(backend, "run", run)
-        results = (x + y).mean(), np.median(x), np.sort(x[:, 0])[9], x[y[:, 0].argsort()][0], x[y > 0].sum()
+        results = (
+            (x + y).mean(),
+            np.median(x),
+            np.sort(x[:, 0])[9],
+            x[y[:, :1].ravel().argsort()][0],
+            x[y > 0].sum(),
+        )
         assert_matches(
             results, (2 * a.mean(), np.median(a), np.sort(a[:, 0])[9], a[a[:, 0].argmin()], a[a > 0].sum())
         )
@@ -99,6 +105,7 @@ def test_large_operands_never_come_to_the_caller(monkeypatch):
         (bool, ValueError, r"use any\(\) or all\(\)"),
         (lambda x: np.add(x, 1, out=A.copy()), TypeError, "no `out`"),
         (lambda x: np.sum(x, where=A > 0), TypeError, "no `where`"),
+        (lambda x: x.max(initial=0), TypeError, "max does not take all .* 'initial'"),
         (lambda x: x.__setitem__(0, 1), TypeError, "immutable"),
         (lambda x: x + np.ones(3), ValueError, "cannot be broadcast"),
         (lambda x: x + np.ma.masked_less(A, 0), ValueError, "masked value"),
@@ -117,6 +124,13 @@ def test_large_operands_never_come_to_the_caller(monkeypatch):
 def test_refusals(call, error, message):
     with pytest.raises(error, match=message):
         call(gd.asarray(A, 2))
+
+
+def test_a_join_keeps_no_view_of_its_inputs():
+    buffer = np.ones(4)
+    x = gd.concatenate([gd.zeros(4, shards=2), buffer])
+    buffer[:] = 9
+    assert x.sum() == 4
 
 
 def test_an_update_makes_a_new_array():

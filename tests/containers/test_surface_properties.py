@@ -1,7 +1,6 @@
 """Every operation against NumPy, over random shapes, types and layouts."""
 
 import operator
-import os
 
 import numpy as np
 import pytest
@@ -24,7 +23,7 @@ METHODS = [
     *("closest_observation", "interpolated_inverted_cdf", "hazen", "weibull", "median_unbiased"),
     "normal_unbiased",
 ]
-many = settings(max_examples=int(os.environ.get("EX", 150)))
+many = settings(max_examples=150)
 
 
 @pytest.fixture(autouse=True)
@@ -98,7 +97,6 @@ def test_where_clip_and_astype(data, shapes):
 
 
 @pytest.mark.parametrize("name", REDUCTIONS)
-@settings(max_examples=int(os.environ.get("EX", 40)))
 @given(data=st.data(), keepdims=st.booleans())
 def test_reductions(name, data, keepdims):
     special = (np.nan,) if "median" in name else (np.nan, np.inf, -np.inf)

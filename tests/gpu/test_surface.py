@@ -14,7 +14,8 @@ from tests.containers.surface_cases import (
     assert_matches,
     matrices,
 )
-from tests.support import assert_same
+from tests.containers.tensors import Tensor, to_bfloat16
+from tests.support import assert_same, correlated
 
 
 @pytest.fixture(autouse=True)
@@ -84,3 +85,22 @@ def test_column_sums_kernel(cupy, dtype, view):
     for skip_nan in (False, True):
         sums = column_sums(view(cupy.asarray(a)), cupy.asarray(origin), skip_nan)
         assert_same(sums.get(), column_sums(view(a), origin, skip_nan), rtol=1e-13)
+
+
+@pytest.mark.parametrize("kind", ["CuPy", "float16", "bfloat16"])
+def test_device_input_and_its_scores_never_visit_the_host(pretend, kind, monkeypatch):
+    bits, values = to_bfloat16(correlated(400, 2))
+    expected = gd.prcomp(values.astype("f2") if kind == "float16" else values).x
+    with pretend.cuda.Device(1):
+        arrays = {"CuPy": values, "float16": values.astype("f2"), "bfloat16": bits}
+        array = pretend.asarray(arrays[kind])
+    data = array if kind == "CuPy" else Tensor(array, 4 if kind == "bfloat16" else None)
+    sizes, get = [], pretend.ndarray.get
+    monkeypatch.setattr(pretend.ndarray, "get", lambda x, order="C": sizes.append(x.size) or get(x, order))
+    with gd.use_backend("threads", device="cuda"):
+        scores, x = gd.prcomp(data).x, gd.asarray(data, 2)
+        assert max(sizes) < len(values)
+        assert_same(x.collect(), arrays["float16" if kind == "float16" else "CuPy"])
+    assert type(scores) is type(data)
+    assert scores.__dlpack_device__() == (2, 1)
+    assert_same(getattr(scores, "array", scores).get(), expected, atol=1e-12)

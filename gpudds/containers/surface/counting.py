@@ -1,4 +1,4 @@
-"""Distinct values and counts. Each block is counted where it lies, and the tallies merge into NumPy arrays."""
+"""Distinct values and counts. Blocks are counted where they lie, and the tallies merge on the host."""
 
 from functools import partial
 from typing import Any
@@ -74,10 +74,10 @@ def _weights_for(x: DArray, weights: Any) -> list[Any]:
 
 
 def _count_codes(start: int, codes: Array, *weights: Array) -> Summary:
-    if codes.min() < 0 or int(codes.max()) >= 1 << 63:
+    if (codes := codes.astype(np.intp, copy=False)).min() < 0:
         raise ValueError("bincount takes no negative values, nor any beyond int64")
     reals = [each.astype(np.float64, copy=False) for each in weights]
-    return (namespace(codes).bincount(codes.astype(np.intp, copy=False), *reals),)
+    return (namespace(codes).bincount(codes, *reals),)
 
 
 def _add_padded(a: Summary, b: Summary) -> Summary:

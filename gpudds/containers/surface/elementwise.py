@@ -61,7 +61,7 @@ def _write(ufunc: np.ufunc, options: dict[str, Any], *inputs: Any, out: Array = 
             for x in (*inputs, out)
         )
         ufunc(*folded, out=target, **options)
-        *inputs, out = (x[head:] if shape_of(x) == shape else x for x in (*inputs, out))
+        inputs, out = tuple(x[head:] if shape_of(x) == shape else x for x in inputs), out[head:]
     return ufunc(*inputs, out=out, **options)
 
 

@@ -29,7 +29,7 @@ def _generate(
     return DArray(Sharded(backend, backend.keep(tasks), sizes, owners), shape, dtype, axis)
 
 
-def _constant(shape: Shape, axis: int, value: np.generic, span: slice) -> Array:
+def _constant(shape: Shape, axis: int, value: Any, span: slice) -> Array:
     xp, shape = worker_namespace(), with_length(shape, axis, span.stop - span.start)
     return xp.full(shape, value, value.dtype) if any(value.tobytes()) else xp.zeros(shape, value.dtype)
 

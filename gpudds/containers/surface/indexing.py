@@ -14,7 +14,7 @@ from gpudds.containers.frames import check_columns_exist
 from gpudds.containers.layout import spans
 from gpudds.containers.numpy_protocol import implements
 from gpudds.containers.surface.blocks import block_spans, read
-from gpudds.containers.surface.shapes import outline
+from gpudds.containers.surface.shapes import moveaxis, outline
 from gpudds.containers.surface.taking import checked_positions, compress_along, take_along
 from gpudds.containers.surface.templates import operand, shape_of
 from gpudds.runtime.backend import Task
@@ -22,7 +22,7 @@ from gpudds.runtime.sharded import contiguous_owners
 from gpudds.runtime.worker import make_resident
 from gpudds_kernels.arrays import Array, is_array, namespace, to_host
 
-EVERYTHING = slice(None)
+EVERYTHING: Any = slice(None)
 
 
 def _is_text(item: Any) -> bool:
@@ -135,7 +135,7 @@ def _basic(x: DArray, key: list[Any]) -> Any:
 def _merged(x: DArray, axes: list[int]) -> DArray:
     """`x` with `axes` joined into one, where the first of them was."""
     first = axes[0]
-    x = np.moveaxis(x, axes, range(first, first + len(axes)))
+    x = moveaxis(x, axes, range(first, first + len(axes)))
     return x.reshape(
         (*x.shape[:first], prod(x.shape[first : first + len(axes)]), *x.shape[first + len(axes) :])
     )
@@ -181,6 +181,6 @@ def getitem(x: DArray, key: Any) -> Any:
         k for k, entry in enumerate(entries) if not isinstance(entry, slice | None) and entry is not ...
     ]
     if places[-1] - places[0] >= len(places):
-        result = np.moveaxis(result, range(arrays[0][0], arrays[0][0] + count), range(count))
+        result = moveaxis(result, range(arrays[0][0], arrays[0][0] + count), range(count))
     spread = any(isinstance(entry, DArray) for _, entry in arrays)
     return result.collect() if local and not spread else result

@@ -13,6 +13,7 @@ from gpudds.containers.creation import asarray
 from gpudds.containers.darray import DArray, Names
 from gpudds.containers.layout import reshard, shard_sizes
 from gpudds.containers.numpy_protocol import implements
+from gpudds.containers.surface.blocks import read, worker_namespace
 from gpudds.containers.surface.templates import (
     Result,
     distributed,
@@ -24,7 +25,7 @@ from gpudds.containers.surface.templates import (
     with_length,
 )
 from gpudds.runtime.sharded import Sharded
-from gpudds_kernels.arrays import Array, namespace
+from gpudds_kernels.arrays import Array
 
 
 def _arrays(values: Sequence[Any]) -> list[Any]:
@@ -32,8 +33,9 @@ def _arrays(values: Sequence[Any]) -> list[Any]:
     return [asarray(value) if hasattr(value, "columns") else operand(value) for value in values]
 
 
-def _side_by_side(axis: int, *pieces: Array) -> Array:
-    return namespace(pieces[0]).concatenate(pieces, axis)
+def _join(axis: int, dtype: np.dtype, *pieces: Array) -> Array:
+    """Always a copy, so that the caller may fill a buffer again after joining it."""
+    return worker_namespace().concatenate([read(piece) for piece in pieces], axis, dtype=dtype)
 
 
 def _joined_names(arrays: Sequence[Any], axis: int) -> Names:
@@ -47,11 +49,9 @@ def _joined_names(arrays: Sequence[Any], axis: int) -> Names:
 
 
 def _end_to_end(arrays: Sequence[Any], result: Result, shards: int) -> DArray:
+    axis = result.axis
     parts = [
-        (split_along(x, result.axis) if isinstance(x, DArray) else asarray(x, axis=result.axis))
-        .astype(result.dtype, copy=False)
-        .sharded
-        for x in arrays
+        (split_along(x, axis) if isinstance(x, DArray) else asarray(x, axis=axis)).sharded for x in arrays
     ]
     backend = parts[0].backend
     refs, sizes, owners = (
@@ -59,10 +59,11 @@ def _end_to_end(arrays: Sequence[Any], result: Result, shards: int) -> DArray:
         for field in ("refs", "sizes", "owners")
     )
     # Even shards, or else repeated joins would leave ever more of them, and the workers unevenly loaded.
-    length = result.shape[result.axis]
+    length = result.shape[axis]
     shards = max(shards, len(shard_sizes(None, length, prod(result.shape), backend.workers)))
     even = shard_sizes(shards, length, 0, backend.workers)
-    sharded = reshard(Sharded(backend, refs, sizes, owners), result.axis, result.axis, even)
+    join = partial(_join, axis, result.dtype)
+    sharded = reshard(Sharded(backend, refs, sizes, owners), axis, axis, even, join=join)
     return DArray(sharded, *result)
 
 
@@ -90,7 +91,7 @@ def concatenate(arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = Non
     result = Result(shape, dtype, leader.axis, names)
     if axis == leader.axis:
         return _end_to_end(arrays, result, len(leader.shard_sizes))
-    return map_blocks(partial(_side_by_side, axis), arrays, [leader.axis] * len(arrays), result)
+    return map_blocks(partial(_join, axis, dtype), arrays, [leader.axis] * len(arrays), result)
 
 
 def _as_column(x: Any) -> Any:

@@ -141,6 +141,7 @@ def _var_or_std(
     return reduce(partial(function, dtype=dtype, ddof=ddof), reduction, x, axis, keepdims, result)
 
 
+_template: Any
 for _prefix in ("", "nan"):
     for _name, _template, _variant in [
         ("sum", _sum_or_mean, _total),

@@ -14,7 +14,7 @@ from gpudds.containers.darray import DArray
 from gpudds.containers.numpy_protocol import OVERRIDES
 from gpudds.containers.selection import values_at_ranks
 from gpudds.containers.surface.reductions import checked_axes, kept_axis, reduced_shape
-from gpudds.containers.surface.shapes import elements
+from gpudds.containers.surface.shapes import elements, moveaxis
 from gpudds.containers.surface.templates import Result, Shape, from_nothing, map_blocks, operand
 from gpudds_kernels.arrays import Array, namespace, to_host
 
@@ -104,17 +104,13 @@ def _by_lanes(request: _Request, x: DArray, axes: Shape) -> Any:
     """The quantiles, along a new first axis."""
     lengths, kept = reduced_shape(x.shape, axes, False), [k for k in range(x.ndim) if k not in axes]
     if x.axis in axes and prod(lengths) <= max(FEW_LANES, len(x.shard_sizes) // 2):
-        lanes = np.moveaxis(x, kept, range(len(kept)))
-        found = [_of_vector(request, elements(_lane(lanes, place))) for place in np.ndindex(lengths)]
+        lanes = moveaxis(x, kept, range(len(kept)))
+        found = [_of_vector(request, elements(lanes[place])) for place in np.ndindex(lengths)]
         return np.stack(found, axis=1).astype(request.dtype)
     cut = max(kept, key=x.shape.__getitem__) if x.axis in axes else x.axis
     result = Result((len(request.q), *lengths), request.dtype, 1 + kept.index(cut))
     values = map_blocks(partial(_of_lanes, request, axes), [x], [cut], result)
     return values.collect() if x.axis in axes else values
-
-
-def _lane(lanes: DArray, place: Shape) -> DArray:
-    return lanes[place] if place else lanes
 
 
 def _quantiles(
@@ -159,6 +155,7 @@ def _quantile(
     return _quantiles(call, np.asarray(shares), method, skip_nan, a, axis, keepdims)
 
 
+_template: Any
 for _prefix in ("", "nan"):
     for _name, _template in [("median", _median), ("quantile", _quantile), ("percentile", _quantile)]:
         _function = getattr(np, _prefix + _name)

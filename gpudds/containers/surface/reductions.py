@@ -149,6 +149,8 @@ def _extreme_number(name: str, worst: float, axes: Shape, start: int, block: Arr
 
 OVERRIDES[np.prod] = OVERRIDES[np.multiply, "reduce"] = partial(_product, np.prod, None)
 OVERRIDES[np.nanprod] = partial(_product, np.nanprod, 1)
+_ufunc: Any
+_summarise: Any
 for _function, _ufunc, _aliases in [
     (np.min, np.minimum, [np.amin]),
     (np.max, np.maximum, [np.amax]),

@@ -22,6 +22,7 @@ from gpudds.containers.surface.templates import (
 )
 from gpudds.runtime.arguments import checked_integer
 from gpudds_kernels.arrays import Array
+from gpudds_kernels.operations import add_down
 
 
 def _running(name: str, nan: Any, axis: int, dtype: np.dtype, block: Array) -> Array:
@@ -39,7 +40,10 @@ def _scan_shard(
         values = (block if nan is None else without_nan(block, nan)).astype(accumulator(dtype))
         first = values[along(axis, slice(1))]
         ufunc(carry, first, out=first)
-        values = _running(name, None, axis, dtype, values)
+        if name == "sum" and axis == 0:
+            add_down(values)
+        else:
+            values = _running(name, None, axis, dtype, values)
         out[along(axis, rows)], carry = values, values[along(axis, slice(-1, None))]
     return out
 

@@ -27,6 +27,7 @@ def _on_outlines(function: Any, *arguments: Any, **options: Any) -> Any:
     return function(*(outline(x) if isinstance(x, DArray) else x for x in arguments), **options)
 
 
+_function: Any
 for _function in (np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj):
     OVERRIDES[_function] = partial(_on_outlines, _function)
 
@@ -56,7 +57,8 @@ def _reorder(function: Any, a: DArray, *arguments: Any, **options: Any) -> DArra
     return transpose(a, function(np.empty(range(a.ndim)), *arguments, **options).shape)
 
 
-for _function in (np.moveaxis, np.swapaxes, np.matrix_transpose):
+moveaxis = OVERRIDES[np.moveaxis] = partial(_reorder, np.moveaxis)
+for _function in (np.swapaxes, np.matrix_transpose):
     OVERRIDES[_function] = partial(_reorder, _function)
 
 
@@ -104,7 +106,7 @@ def ravel(a: DArray) -> DArray:
 
 def elements(x: DArray) -> DArray:
     """A vector of all the values, in whichever order moves none."""
-    return ravel(np.moveaxis(x, x.axis, 0))
+    return ravel(moveaxis(x, x.axis, 0))
 
 
 def _reshape_like(function: Any, a: DArray, *arguments: Any, **options: Any) -> Any:

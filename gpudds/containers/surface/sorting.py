@@ -13,14 +13,17 @@ from gpudds.bsp.mapping import map_keep, shard_tasks
 from gpudds.containers.darray import DArray
 from gpudds.containers.numpy_protocol import OVERRIDES
 from gpudds.containers.selection import values_at_ranks
-from gpudds.containers.surface.blocks import read
+from gpudds.containers.surface.blocks import blocks, read
 from gpudds.containers.surface.templates import Result, map_blocks, operand
 from gpudds.runtime.backend import Task
 from gpudds.runtime.worker import make_resident
 from gpudds_kernels.arrays import Array, namespace, to_host
 
+FEW_SHARDS = 3
+"""So few workers gain nothing by sorting both before and after the exchange, so they partition before it."""
+
 Run = tuple[Array, ...]
-"""Sorted values and, for `argsort`, where each came from."""
+"""Ordered values and, for `argsort`, where each came from."""
 
 
 def widest_other_axis(x: DArray, axis: int) -> int:
@@ -41,6 +44,24 @@ def _first_run(with_places: bool, shard: Any, start: int) -> Run:
 def _ties(splitters: np.ndarray, run: Run, start: int) -> list[np.ndarray]:
     xp = namespace(run[0])
     return [to_host(xp.searchsorted(run[0], xp.asarray(splitters), side)) for side in ("left", "right")]
+
+
+def _count_ties(splitters: np.ndarray, shard: Any, start: int) -> np.ndarray:
+    """`_ties`, for a shard that is not sorted."""
+    counts = np.zeros((2, len(splitters)), np.int64)
+    for _, [block] in blocks([shard], [0]):
+        for k, value in enumerate(splitters):
+            sides = (block < value, block <= value) if value == value else (block == block, ~(block < block))
+            counts[:, k] += [int(namespace(block).count_nonzero(side)) for side in sides]
+    return counts
+
+
+def _partition(cuts: list[int], shard: Any) -> Run:
+    values = read(shard).copy()
+    for first, stop in pairwise(cuts):
+        if first < stop < len(values):
+            values[first:].partition(stop - first)
+    return (values,)
 
 
 def _cut(first: int, stop: int, run: Run) -> Run:
@@ -75,8 +96,14 @@ def _sort_vector(x: DArray, with_places: bool, dtype: np.dtype) -> DArray:
         raise TypeError("complex values cannot be sorted across shards")
     ranks = np.array(sharded.starts[1:])
     splitters = values_at_ranks(sharded, np.minimum(ranks, len(x) - 1)).astype(x.dtype.newbyteorder("="))
-    runs = map_keep(sharded, partial(_first_run, with_places))
-    cuts = _cuts(ranks, backend.run(shard_tasks(runs, partial(_ties, splitters))), sharded.sizes)
+    if with_places or len(sharded.sizes) > FEW_SHARDS:
+        runs = map_keep(sharded, partial(_first_run, with_places))
+        cuts = _cuts(ranks, backend.run(shard_tasks(runs, partial(_ties, splitters))), sharded.sizes)
+    else:
+        cuts = _cuts(ranks, backend.run(shard_tasks(sharded, partial(_count_ties, splitters))), sharded.sizes)
+        shards = zip(sharded.owners, cuts.tolist(), sharded.refs, strict=True)
+        tasks = [Task(owner, partial(_partition, places), (ref,)) for owner, places, ref in shards]
+        runs = replace(sharded, refs=backend.keep(tasks))
     pieces = backend.keep(
         [
             Task(owner, partial(_cut, first, stop), (run,))

@@ -17,7 +17,8 @@ from gpudds.containers.creation import asarray
 from gpudds.containers.darray import DArray, Names
 from gpudds.containers.dask_arrays import is_dask_array
 from gpudds.containers.layout import along, shard_sizes, spans
-from gpudds.containers.surface.blocks import Axes, blocks, worker_namespace
+from gpudds.containers.surface.blocks import Axes, blocks
+from gpudds.runtime import recycling
 from gpudds.runtime.backend import Task
 from gpudds.runtime.sharded import Distributed, Sharded, contiguous_owners
 from gpudds.runtime.tiles import as_array
@@ -74,7 +75,7 @@ def _common_layout(operands: Sequence[Any], axes: Axes, length: int) -> Sharded:
     return Sharded(backend, (), sizes, contiguous_owners(len(sizes), backend.workers))
 
 
-def _call(function: Callable[..., Any], local: list[Any], errors: dict[str, Any], *shards: Any) -> Any:
+def _call(function: Callable[..., Any], local: list[Any], errors: Any, *shards: Any) -> Any:
     remaining = iter(shards)
     with np.errstate(**errors):
         return function(*[next(remaining) if part is None else part for part in local])
@@ -85,10 +86,11 @@ def tasks_in_step(
 ) -> list[Task]:
     """For each shard of `layout`, a call of `function(its span, *the operands' parts)`.
 
-    An operand that is not cut goes whole to each call, straight from worker to worker. The calls run under the
-    caller's `np.errstate`.
+    An operand that is not cut goes whole to each call, straight from worker to worker. The calls run under
+    the caller's `np.errstate`.
     """
-    count, errors, refs = len(layout.sizes), np.geterr(), []
+    count, errors = len(layout.sizes), np.geterr()
+    refs: list[Sequence[Any]] = []
     for x, axis in zip(operands, axes, strict=True):
         if not isinstance(x, DArray):
             continue
@@ -126,9 +128,7 @@ def _map_shard(
 ) -> Array:
     shape = with_length(result.shape, result.axis, span.stop - span.start)
     alike = [_by_columns(part) for part in parts if shape_of(part) == shape]
-    out = worker_namespace().empty(
-        shape, result.dtype.newbyteorder("="), "F" if alike and all(alike) else "C"
-    )
+    out = recycling.empty(shape, result.dtype.newbyteorder("="), "F" if alike and all(alike) else "C")
     if out.size:
         for rows, pieces in blocks(parts, axes, width=out.size // shape[result.axis], in_place=writes):
             if writes:
@@ -141,7 +141,7 @@ def _map_shard(
 def map_blocks(
     function: Callable[..., Any], operands: Sequence[Any], axes: Axes, result: Result, *, writes: bool = False
 ) -> DArray:
-    """Each block of the result is `function(*blocks)`. One that `writes` takes `out`, and needs no scratch."""
+    """Each block of the result is `function(*blocks)`. One that `writes` takes `out` and no scratch."""
     layout = _common_layout(operands, axes, result.shape[result.axis])
     work = partial(_map_shard, function, axes, result._replace(names=None), writes)
     refs = layout.backend.keep(tasks_in_step(work, operands, axes, layout))

@@ -35,7 +35,7 @@ def _add_rows(flat: Any, origin: Any, skip_nan: bool, out: Any) -> None:
         for j in range(width):
             shift[j] = origin[j % p]
         for step in range(steps):
-            # Four distant streams keep more reads in flight than one.
+            # Four terms for each update of a sum.
             a, b = flat[step * width :], flat[(steps + step) * width :]
             c, d = flat[(2 * steps + step) * width :], flat[(3 * steps + step) * width :]
             for j in range(width):
@@ -83,9 +83,26 @@ def column_sums(x: np.ndarray, origin: np.ndarray | None, skip_nan: bool) -> np.
         for j in range(p):
             out[:, j : j + 1] = column_sums(x[:, j : j + 1], origin[j : j + 1], skip_nan)
     else:
-        rows, order = max(COPIED_VALUES // p, 16), "F" if by_columns else "C"
+        rows = max(COPIED_VALUES // p, 16)
         for first in range(0, n, rows):
             _column_sums(
-                x[first : first + rows].flatten(order), 1 if by_columns else p, origin, skip_nan, out
+                x[first : first + rows].flatten("F" if by_columns else "C"),
+                1 if by_columns else p,
+                origin,
+                skip_nan,
+                out,
             )
     return out
+
+
+@kernel(writes, types.int64)
+def _add_down(flat: Any, width: int) -> None:
+    for i in range(width, len(flat)):
+        flat[np.uint64(i)] += flat[np.uint64(i - width)]
+
+
+def add_down(x: np.ndarray) -> None:
+    if x.flags.c_contiguous and x.size > len(x) and x.dtype.name in ("float64", "int64"):
+        _add_down(x.reshape(-1), x.size // len(x))  # NumPy would walk down one column at a time.
+    else:
+        x.cumsum(axis=0, dtype=x.dtype, out=x)

@@ -56,3 +56,8 @@ def column_sums(x: Array, origin: Array | None, skip_nan: bool) -> Array:
         blocks = ceil_div(groups * columns, THREADS)
         sum_groups.launch(blocks, x, *strides, rows, columns, groups, origin, int(skip_nan), partials)
         return add_partials(partials).reshape(3, columns)
+
+
+def add_down(x: Array) -> None:
+    with x.device:
+        x[...] = x.cumsum(axis=0, dtype=x.dtype)
