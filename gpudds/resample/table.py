@@ -15,6 +15,7 @@ from gpudds.containers.dask_arrays import is_dask_array
 from gpudds.containers.frames import as_table, is_frame
 from gpudds.containers.labels import Labels, encode, gather, local_labels
 from gpudds.containers.observations import Observations, observations
+from gpudds.containers.tables.dframe import DFrame
 from gpudds.runtime.sharded import Distributed, Sharded
 from gpudds.runtime.tiles import as_array
 from gpudds_kernels.arrays import Array, is_array
@@ -102,6 +103,8 @@ class Table:
     def _column(self, position: int) -> Any:
         if self.frame is not None:
             return self.frame[:, position].to_native()
+        if isinstance(self.data, DFrame):
+            return self.data.select(self.data.names[position])
         if isinstance(self.data, DArray):
             return observations(self.data).select([position]).sharded
         return self.data[:, position] if self.data.ndim > 1 else self.data
@@ -120,6 +123,10 @@ class Table:
             source = self._column(position)
         if is_dask_array(source):
             source = asarray(source)
+        if isinstance(source, DFrame):
+            if source.shape[1] != 1:
+                raise ValueError(f"{what} must be one column of labels, not {source.shape[1]}")
+            source = source.label_shards(source.names[0])
         if isinstance(source, DArray):
             if prod(source.shape[1:]) != 1:
                 raise ValueError(f"{what} must be one column of labels, not an array of shape {source.shape}")

@@ -268,3 +268,14 @@ def test_a_missing_value_is_named_by_its_own_row(name):
 def test_negative_weights():
     with pytest.raises(ValueError, match="column 1 is negative at row 2"):
         gd.boot([[1, 1], [2, 0], [3, -1]], gd.stats.mean(0, weights=1), 5)
+
+
+@pytest.mark.backends
+def test_a_distributed_frame():
+    table = pd.DataFrame(X, columns=["y", "a", "b"]).assign(region=STRATA, user=CLUSTERS)
+    frame = gd.dframe(table, (0, 1000, N - 1000))
+    statistic = gd.stats.compare([gd.stats.lm("y ~ a"), gd.stats.median("b")], "region", "east")
+    expected = gd.boot(table, statistic, 5, seed=0, cluster="user")
+    assert_same(gd.boot(frame, statistic, 5, seed=0, cluster=frame["user"]).t, expected.t, atol=1e-12)
+    own = gd.boot(frame, lambda d, i: d.y.iloc[i].mean(), 5, seed=0, strata="region")
+    assert_same(own.t, gd.boot(frame, gd.stats.mean("y"), 5, seed=0, strata=frame["region"]).t, rtol=1e-13)
