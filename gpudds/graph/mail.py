@@ -1,12 +1,11 @@
 """Messages between vertices, combined on their senders and carried in whole arrays."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from gpudds.graph.partition import Partition
+from gpudds.graph.partition import Partition, lazy
 from gpudds_kernels import graph_operations as kernels
 from gpudds_kernels.arrays import Array, namespace, to_host
 from gpudds_kernels.sparse_operations import entry_rows, take_rows
@@ -63,7 +62,7 @@ class Inbox:
     def _own_places(self) -> Array:
         return self._part.reached[self._part.rank] - self._part.first
 
-    @cached_property
+    @lazy
     def received(self) -> Array:
         flags = self._part.xp.zeros(self._part.count, bool)
         if self._whole:
@@ -72,7 +71,7 @@ class Inbox:
             flags[places] = True
         return flags
 
-    @cached_property
+    @lazy
     def combined(self) -> Array:
         """Each vertex's messages, folded: first this peer's own along all edges, then the rest by sender."""
         xp, how, form, batches = self._part.xp, self._how, self._form, self._batches
@@ -91,7 +90,7 @@ class Inbox:
                 kernels.fold_at(column, places, xp.ascontiguousarray(part), how)
         return out if out.ndim == 1 else xp.stack(columns, axis=1)
 
-    @cached_property
+    @lazy
     def listed(self) -> Batch:
         xp = self._part.xp
         if self._whole:

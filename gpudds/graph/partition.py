@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,6 +14,17 @@ from gpudds_kernels.graph_operations import distinct, numbered
 SLOTS_PER_ITEM = 2
 """With no more vertices in the graph than this many for each of its own edges and vertices, a peer has a slot
 for every one, which spares it renumbering the edges."""
+
+T = TypeVar("T")
+
+
+class lazy(cached_property[T]):
+    """Without Python 3.11's lock, which all instances share: it would make the peers take turns."""
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return self
+        return vars(instance).setdefault(self.attrname, self.func(instance))
 
 
 class Partition:
@@ -30,18 +42,18 @@ class Partition:
         """Each peer's run of some sorted vertices."""
         return [slice(*ends) for ends in pairwise(self.xp.searchsorted(vertices, self._bounds).tolist())]
 
-    @cached_property
+    @lazy
     def reached(self) -> list[Array]:
         """By owner, the vertices at which this peer's edges end."""
         vertices = distinct(self.rows.indices, self.order)
         return [vertices[span] for span in self.by_owner(vertices)]
 
-    @cached_property
+    @lazy
     def _vertices(self) -> Array:
         own = self.xp.arange(self.first, self.first + self.count, dtype=np.int32)
         return self.xp.concatenate([*self.reached[: self.rank], own, *self.reached[self.rank + 1 :]])
 
-    @cached_property
+    @lazy
     def own(self) -> slice:
         """The slots of this peer's vertices."""
         first = sum(map(len, self.reached[: self.rank])) if self._compact else self.first
@@ -53,11 +65,11 @@ class Partition:
     def vertices_in(self, slots: Array) -> Array:
         return self._vertices[slots] if self._compact else slots
 
-    @cached_property
+    @lazy
     def reached_slots(self) -> list[Array]:
         return [self.slots_of(vertices) for vertices in self.reached]
 
-    @cached_property
+    @lazy
     def edges(self) -> Csr:
         """The rows, with slots for columns."""
         rows = self.rows

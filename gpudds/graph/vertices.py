@@ -1,7 +1,6 @@
 """What a vertex program sees: one worker's vertices, as whole arrays."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from types import ModuleType
 from typing import Any
 
@@ -11,7 +10,7 @@ from gpudds.bsp.operators import Operator
 from gpudds.bsp.packing import own_copy
 from gpudds.bsp.peer import Peer
 from gpudds.graph.mail import Post
-from gpudds.graph.partition import Partition
+from gpudds.graph.partition import Partition, lazy
 from gpudds.runtime.in_step import read_only
 from gpudds_kernels.arrays import KERNEL_DTYPES, Array, is_array, is_cuda
 from gpudds_kernels.sparse_operations import entry_rows, lengths, totals
@@ -58,30 +57,30 @@ class Vertices:
     def __len__(self) -> int:
         return self.partition.count
 
-    @cached_property
+    @lazy
     def ids(self) -> Array:
         return self.xp.arange(self.partition.first, self.partition.first + len(self), dtype=np.int64)
 
-    @cached_property
+    @lazy
     def out_degree(self) -> Array:
         return lengths(self.partition.rows, 1)
 
-    @cached_property
+    @lazy
     def out_weight(self) -> Array:
         """The float64 sum of the weights of each vertex's outgoing edges."""
         return totals(self.partition.rows, 1, np.dtype(np.float64))
 
-    @cached_property
+    @lazy
     def sources(self) -> Array:
         """For each outgoing edge, the position of the vertex that it leaves."""
         return entry_rows(self.partition.rows)
 
-    @cached_property
+    @lazy
     def targets(self) -> Array:
         """For each outgoing edge, the id of the vertex at which it ends."""
         return _shielded(self.partition.rows.indices)
 
-    @cached_property
+    @lazy
     def weights(self) -> Array:
         return _shielded(self.partition.rows.data)
 
@@ -169,7 +168,7 @@ class Vertices:
                 raise ValueError(f"there is no vertex {end} to send to: ids run from 0 to {self.order - 1}")
         self._post.send_to(ids.astype(np.int32), self._as_messages(values, len(ids), "ids", copy=True))
 
-    @cached_property
+    @lazy
     def _watched(self) -> list[Array]:
         """By rank, the positions here at which that peer's edges end."""
         part = self.partition

@@ -29,7 +29,7 @@ def test_equals_igraph():
     matrix = random_graph(20_000, 60_000)
     entries = matrix.tocoo()
     theirs = igraph.Graph(20_000, np.column_stack([entries.row, entries.col]), directed=True)
-    assert distance(gd.pagerank(matrix), theirs.pagerank(weights=entries.data)) < 1e-8
+    assert distance(gd.pagerank(matrix), theirs.pagerank(weights=entries.data.tolist())) < 1e-8
     assert distance(gd.pagerank(matrix, unweighted=True), theirs.pagerank()) < 1e-8
 
 
