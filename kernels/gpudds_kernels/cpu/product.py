@@ -2,7 +2,7 @@
 
 import numpy as np
 
-SMALL_PRODUCT = 1 << 16
+SMALL_PRODUCT = 1 << 14
 """Multiplications in one call of BLAS, which neither packs so small a product nor clears its result."""
 
 
