@@ -9,6 +9,10 @@ from gpudds.containers.creation import asarray, collect
 from gpudds.containers.darray import DArray
 from gpudds.containers.dlist import DList, dlist
 from gpudds.containers.dmapply import dlapply, dmapply, map_shards
+from gpudds.containers.files.csv import read_csv
+from gpudds.containers.files.loading import load
+from gpudds.containers.files.parquet import read_parquet
+from gpudds.containers.files.saving import save
 from gpudds.containers.joining import from_parts
 from gpudds.containers.local import from_local
 from gpudds.containers.pieces import parts
@@ -29,7 +33,14 @@ from gpudds.resample.jackknife import jackknife
 from gpudds.resample.scipy_front import bootstrap
 from gpudds.resample.series import tsboot
 from gpudds.runtime.backend import Backend
-from gpudds.runtime.errors import BackendError, DeviceError, GpuddsError, MissingExtraError, WorkerLostError
+from gpudds.runtime.errors import (
+    BackendError,
+    DeviceError,
+    FileError,
+    GpuddsError,
+    MissingExtraError,
+    WorkerLostError,
+)
 from gpudds.runtime.mpi import spmd
 from gpudds.runtime.selection import (
     available_backends,
@@ -67,6 +78,7 @@ __all__ = [
     "DFrame",
     "DList",
     "DeviceError",
+    "FileError",
     "GpuddsError",
     "MissingExtraError",
     "SparseArray",
@@ -95,13 +107,17 @@ __all__ = [
     "graph",
     "jackknife",
     "linalg",
+    "load",
     "map_shards",
     "ones",
     "pagerank",
     "parts",
     "prcomp",
     "random",
+    "read_csv",
+    "read_parquet",
     "register_backend",
+    "save",
     "shutdown",
     "spmd",
     "stats",

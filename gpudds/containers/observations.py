@@ -47,7 +47,6 @@ class _Columns:
     def __init__(self, positions: Sequence[int], shard: Any, start: int) -> None:
         self._shard, self._positions = shard, list(positions)
         self.shape = (shard.shape[0], len(positions))
-        self.on_disk = getattr(shard, "on_disk", False)
 
     def __getitem__(self, rows: slice) -> Array:
         tile = as_array(self._shard[rows])

@@ -20,6 +20,10 @@ class WorkerLostError(BackendError):
     """A worker died or stopped answering, and its work or data cannot be made again."""
 
 
+class FileError(GpuddsError, ValueError):
+    """A file is damaged or ambiguous, has changed since it was opened, or does not match the others."""
+
+
 class MissingExtraError(GpuddsError, ImportError):
     """An optional dependency is not installed."""
 

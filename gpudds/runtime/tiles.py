@@ -1,9 +1,12 @@
 """Read a shard a tile at a time. Algorithms read shards in no other way.
 
 A shard is an array, or any object with a `shape` whose row slices are arrays or convert to NumPy arrays.
+One whose `on_disk` is true is read a tile ahead.
 """
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from math import prod
 from typing import Any
 
@@ -54,16 +57,30 @@ def tiles(
     scratch_columns += 0 if in_place else columns
     rows = SCRATCH_BYTES[kind] // (8 * scratch_columns) if scratch_columns else VIEW_VALUES[kind] // columns
     rows = max(max(rows, min_rows) // align, 1) * align
-    start, length = 0, shard.shape[0]
-    while start < length:
+    length = shard.shape[0]
+    cuts = [0, *range(rows - first_row % align, length, rows), length] if length else []
+    read = _read_ahead if len(cuts) > 2 and getattr(shard, "on_disk", False) else _read_in_turn
+    for start, tile in read(shard, cuts):
         check_cancelled()
-        stop = min(start + rows - (first_row + start) % align, length)
-        tile = shard[start:stop]
         if not in_place:
             tile = as_array(tile)
             tile = to_device(tile if _readable(tile) else _as_float64(tile), device)
         yield first_row + start, tile[:, None] if tile.ndim == 1 else tile
-        start = stop
+
+
+def _read_in_turn(shard: Any, cuts: list[int]) -> Iterator[tuple[int, Any]]:
+    return ((start, shard[start:stop]) for start, stop in pairwise(cuts))
+
+
+def _read_ahead(shard: Any, cuts: list[int]) -> Iterator[tuple[int, Array]]:
+    """Another thread reads the next tile while this one moves to the device and is worked on."""
+    with ThreadPoolExecutor(1, "gpudds-reader") as reader:
+        reads = ((start, reader.submit(as_array, rows)) for start, rows in _read_in_turn(shard, cuts))
+        start, tile = next(reads)
+        for following in reads:
+            yield start, tile.result()
+            start, tile = following
+        yield start, tile.result()
 
 
 def _as_float64(tile: Array) -> Array:

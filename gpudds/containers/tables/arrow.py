@@ -98,9 +98,7 @@ def common_schema(schemas: Sequence[Any], labels: Sequence[str], error: type[Exc
             if pa.types.is_null(kind):
                 types[field.name] = field.type, label
             elif field.type != kind and not pa.types.is_null(field.type):
-                raise error(
-                    f"column {field.name!r} holds {field.type} in {label}, but {kind} in {first}"
-                )
+                raise error(f"column {field.name!r} holds {field.type} in {label}, but {kind} in {first}")
     return pa.schema([(name, kind) for name, (kind, _) in types.items()])
 
 

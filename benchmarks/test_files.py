@@ -1,0 +1,93 @@
+"""PCA of files, beside reading them and beside the same data in memory. GPUDDS_BENCH_GB sets their size.
+
+The files are in the page cache, if they fit.
+"""
+
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pytest
+
+import gpudds as gd
+from tests.support import correlated, run_script
+
+pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+
+GB, COLUMNS, FILES = float(os.environ.get("GPUDDS_BENCH_GB", 1)), 70, 16
+OPENERS = {"npy": "load", "parquet": "read_parquet"}
+
+
+def write(path, kind):
+    block = correlated(int(GB * 1e9 / 8 / COLUMNS / FILES), COLUMNS) + 100
+    if kind == "npy":
+        rows = np.lib.format.open_memmap(path, "w+", block.dtype, (FILES * len(block), COLUMNS))
+        with open(path, "rb+") as file:
+            file.seek(rows.offset)
+            file.writelines([block.data] * FILES)
+        return
+    path.mkdir()
+    table = pa.table({f"x{j}": column for j, column in enumerate(block.T)})
+    pq.write_table(table, path / "part-0.parquet", use_dictionary=False)
+    for number in range(1, FILES):
+        shutil.copyfile(path / "part-0.parquet", path / f"part-{number}.parquet")
+
+
+@pytest.fixture(scope="module", params=OPENERS)
+def stored(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("files")
+    write(path := folder / f"x.{request.param}", request.param)
+    yield path, request.param
+    shutil.rmtree(folder)
+
+
+def _read_bytes(path, share, shares):
+    size, buffer = path.stat().st_size // shares, bytearray(4 << 20)
+    with open(path, "rb", buffering=0) as file:
+        file.seek(share * size)
+        for _ in range(0, size, len(buffer)):
+            file.readinto(buffer)
+
+
+def _decode(path):
+    for _ in pq.ParquetFile(path, pre_buffer=False, buffer_size=1 << 16).iter_batches(
+        16384, use_threads=False
+    ):
+        pass
+
+
+def read(path, kind):
+    """On as many threads as gpudds has, keeping nothing."""
+    workers = gd.current_backend().workers
+    with ThreadPoolExecutor(workers) as pool:
+        if kind == "npy":
+            return list(pool.map(partial(_read_bytes, path, shares=workers), range(workers)))
+        return list(pool.map(_decode, path.iterdir()))
+
+
+def test_from_files(race, report, stored):
+    path, kind = stored
+    opener = getattr(gd, OPENERS[kind])
+    fit = race(
+        f"prcomp of {GB:g} GB, {kind}", "gpudds", lambda: gd.prcomp(opener(path), retx=False), memory=False
+    )
+    np.testing.assert_allclose(np.sum(fit.sdev**2), COLUMNS, rtol=0.05)
+    peak = run_script(f"""
+        import gpudds as gd
+        gd.prcomp(gd.{OPENERS[kind]}({str(path)!r}), retx=False)
+        print(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1])""")
+    report(f"Peak resident memory, prcomp of {GB:g} GB, {kind}", f"{int(peak) / 1e3:.0f} MB")
+
+
+def test_reading_alone(race, stored):
+    race(f"prcomp of {GB:g} GB, {stored[1]}", "reading alone", partial(read, *stored), memory=False)
+
+
+def test_in_memory(race, stored):
+    path, kind = stored
+    held = gd.asarray(getattr(gd, OPENERS[kind])(path)).persist()
+    race(
+        f"prcomp of {GB:g} GB, {kind}", "gpudds, in memory", lambda: gd.prcomp(held, retx=False), memory=False
+    )

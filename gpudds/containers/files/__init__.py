@@ -1,0 +1,1 @@
+"""Arrays and frames in files. Every worker must see a file under the same path."""

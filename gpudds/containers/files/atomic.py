@@ -1,0 +1,85 @@
+"""Write beside the target and then rename, so that a failed save leaves the old data whole."""
+
+import ctypes
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+from gpudds.runtime.backend import Backend, Task
+from gpudds.runtime.errors import GpuddsError
+
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+def once(backend: Backend, function: Callable[..., Any], *arguments: Any) -> Any:
+    """As a task, since inside `gd.spmd` every rank runs the caller's code."""
+    return backend.run([Task(0, partial(function, *arguments))])[0]
+
+
+def remove(path: str) -> None:
+    if os.path.isdir(path):
+        shutil.rmtree(path)
+    elif os.path.exists(path):
+        os.remove(path)
+
+
+def files_under(path: str) -> list[str]:
+    return [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names]
+
+
+def _flush(path: str) -> None:
+    with open(path, "rb+") as file:
+        os.fsync(file.fileno())
+
+
+def _swapped(a: str, b: str) -> bool:
+    """Only Linux can exchange two folders in one step, and not on every file system."""
+    swap = sys.platform == "linux" and getattr(ctypes.CDLL(None), "renameat2", None)
+    return (
+        swap(_AT_FDCWD, os.fsencode(a), _AT_FDCWD, os.fsencode(b), _RENAME_EXCHANGE) == 0 if swap else False
+    )
+
+
+def _publish(new: str, target: str) -> None:
+    for path in files_under(new) if os.path.isdir(new) else [new]:
+        _flush(path)
+    if os.path.exists(target):
+        shutil.copymode(target, new)
+    if not os.path.isdir(target):
+        os.replace(new, target)
+    elif not _swapped(new, target):
+        old = f"{target}.old-{uuid4().hex[:8]}"
+        os.rename(target, old)
+        try:
+            os.rename(new, target)
+        except BaseException:
+            os.rename(old, target)
+            raise
+        remove(old)
+
+
+def _begin(target: str) -> str:
+    if not os.path.isdir(folder := os.path.dirname(target)):
+        raise FileNotFoundError(f"there is no folder {folder}")
+    if os.path.exists(target) and not os.access(target, os.W_OK):
+        raise PermissionError(f"{target} is read-only")
+    os.mkdir(scratch := os.path.join(folder, f".gpudds-{uuid4().hex}"), 0o700)
+    return scratch
+
+
+@contextmanager
+def replacing(backend: Backend, target: str) -> Iterator[str]:
+    """Yield a new path in a private folder. What the block writes there then takes the target's place."""
+    target = os.path.realpath(target)
+    scratch = once(backend, _begin, target)
+    try:
+        yield (new := os.path.join(scratch, "new"))
+        once(backend, _publish, new, target)
+    finally:
+        with suppress(GpuddsError, OSError):
+            once(backend, remove, scratch)

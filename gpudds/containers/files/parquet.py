@@ -1,0 +1,201 @@
+"""Open Parquet files as one lazy distributed frame."""
+
+import json
+import os
+import re
+from base64 import b64decode
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import accumulate
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from gpudds.containers.files.atomic import files_under
+from gpudds.containers.files.loading import file_shards
+from gpudds.containers.files.paths import KeepsPlace, Opened, Paths, absolute, expanded, natural_key
+from gpudds.containers.layout import Shards, shard_sizes
+from gpudds.containers.tables import arrow
+from gpudds.containers.tables.arrow import pa, pq
+from gpudds.containers.tables.dframe import DFrame
+from gpudds.containers.tables.rows import Held, Rows, join_rows
+from gpudds.runtime.errors import FileError
+from gpudds.runtime.selection import current_backend
+
+SCHEMA_KEY = b"gpudds.schema"
+"""The whole frame's schema, since the names of Hive folders do not keep their columns' types."""
+
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+
+
+class _File(NamedTuple):
+    file: Opened
+    schema: Any
+    group_stops: list[int]
+    widths: dict[str, float]
+    """The bytes in a row of each column."""
+    with_nulls: set[str]
+    folders: dict[str, Any]
+    """The columns that its Hive folders give."""
+    whole_schema: bytes | None
+
+    @property
+    def length(self) -> int:
+        return self.group_stops[-1] if self.group_stops else 0
+
+
+def _reader(path: str) -> Any:
+    # These settings read a page at a time. By default a whole row group is held in memory.
+    return pq.ParquetFile(
+        pa.OSFile(path), pre_buffer=False, buffer_size=1 << 16, page_checksum_verification=True
+    )
+
+
+def _open(path: str, root: str) -> _File:
+    with (file := Opened.now(path)).reading():
+        reader = _reader(path)
+        schema, groups = reader.schema_arrow, [*map(reader.metadata.row_group, range(reader.num_row_groups))]
+        notes, stops = schema.metadata or {}, list(accumulate(group.num_rows for group in groups))
+        index = json.loads(notes.get(b"pandas", "{}")).get("index_columns", [])
+        unnamed = [name for name in index if str(name).startswith("__index_level_")]
+        schema = arrow.plain_schema(field for field in schema if field.name not in unnamed)
+        arrow.check_distinct(schema.names)
+        known, sizes = set(schema.names), Counter[str]()
+        with_nulls = {field.name for field in schema if pa.types.is_null(field.type)}
+        for chunk in (group.column(j) for group in groups for j in range(group.num_columns)):
+            name = (
+                chunk.path_in_schema if chunk.path_in_schema in known else chunk.path_in_schema.split(".")[0]
+            )
+            sizes[name] += max(chunk.total_uncompressed_size, 8 * chunk.num_values)
+            if not (facts := chunk.statistics) or not facts.has_null_count or facts.null_count:
+                with_nulls.add(name)
+    pairs = [folder.partition("=") for folder in os.path.relpath(path, root).split(os.sep)[:-1]]
+    folders = {unquote(k): None if v == HIVE_NULL else unquote(v) for k, equals, v in pairs if equals}
+    widths = {name: size / max(stops[-1], 1) for name, size in sizes.items()}
+    folders = {name: value for name, value in folders.items() if name not in known}
+    return _File(file, schema, stops, widths, with_nulls, folders, notes.get(SCHEMA_KEY))
+
+
+def _with_folder_columns(files: list[_File]) -> list[_File]:
+    """Folder names are text, unless their writer kept the type or all are integers in their plain form."""
+    kept = files[0].whole_schema
+    stated = pa.ipc.read_schema(pa.py_buffer(b64decode(kept))) if kept else pa.schema([])
+    types = {field.name: field.type for field in stated}
+    for name in {name for file in files for name in file.folders} - set(types):
+        whole = all(
+            re.fullmatch("0|-?[1-9][0-9]{0,17}", file.folders.get(name, "0") or "0") for file in files
+        )
+        types[name] = pa.int64() if whole else pa.large_string()
+    order, result = {name: k for k, name in enumerate(stated.names)}, []
+    for file in files:
+        with file.file.reading():
+            values = {
+                name: pa.array([text], pa.string()).cast(arrow.decoded_type(types[name]))
+                for name, text in file.folders.items()
+            }
+        fields = [*file.schema, *(pa.field(name, types[name]) for name in values)]
+        fields.sort(key=lambda field: order.get(field.name, len(order)) if values else 0)
+        folders = {name: value[0] for name, value in values.items()}
+        result.append(file._replace(schema=pa.schema(fields), folders=folders))
+    return result
+
+
+class _Cursor:
+    """Decodes some columns forwards. Parquet cannot seek inside a row group."""
+
+    def __init__(self, file: _File, names: Sequence[str], size: int) -> None:
+        self._reader, self._stops, self._names, self._size = (
+            _reader(file.file.path),
+            file.group_stops,
+            names,
+            size,
+        )
+        self._group, self._first, self._batch = -1, 0, ()
+        self._batches: Iterator[Any] = iter(())
+
+    def read(self, start: int, stop: int) -> Any:
+        pieces = []
+        while start < stop:
+            if (group := bisect_right(self._stops, start)) != self._group or start < self._first:
+                self._group, self._first, self._batch = group, self._stops[group - 1] if group else 0, ()
+                self._batches = self._reader.iter_batches(self._size, [group], self._names, use_threads=False)
+            while start >= self._first + len(self._batch):
+                self._first += len(self._batch)
+                self._batch = next(self._batches)
+            pieces.append(self._batch[start - self._first : stop - self._first])
+            start += len(pieces[-1])
+        return pa.Table.from_batches(pieces)
+
+
+class _ParquetRows(Rows, KeepsPlace):
+    def __init__(self, schema: Any, file: _File, start: int, stop: int) -> None:
+        KeepsPlace.__init__(self)
+        self._fields, self._file = {field.name: field for field in schema}, file
+        self._first, self.length = start, stop - start
+
+    def read(self, names: Sequence[str], start: int, stop: int) -> Any:
+        schema, file = pa.schema([self._fields[name] for name in names]), self._file
+        if start == stop:
+            return schema.empty_table()
+        stored, table = tuple(name for name in names if name not in file.folders), pa.table({})
+        with file.file.reading():
+            if stored:
+                cursor = self.take_place(stored) or _Cursor(file, stored, self.batch_rows(stored))
+                table = cursor.read(self._first + start, self._first + stop)
+                if stop < self.length:
+                    self.keep_place(stored, cursor)
+            if len(stored) < len(names):
+                repeated = {name: pa.repeat(value, stop - start) for name, value in file.folders.items()}
+                table = pa.table({name: table[name] for name in stored} | repeated)
+            return arrow.conformed(table, schema)
+
+    def row_bytes(self, names: Sequence[str]) -> float:
+        return sum(self._file.widths.get(name, 16) for name in names)
+
+    def may_have_nulls(self, name: str) -> bool:
+        value = self._file.folders.get(name)
+        return name in self._file.with_nulls if value is None else not value.is_valid
+
+
+def _shard(schema: Any, runs: Sequence[tuple[_File, int, int]]) -> Rows:
+    return join_rows(*[_ParquetRows(schema, *run) for run in runs] or [Held(schema.empty_table())])
+
+
+def is_hidden(path: str, folder: str) -> bool:
+    """Writers leave marks and checksums, such as _SUCCESS, beside their data."""
+    names = os.path.relpath(path, folder).split(os.sep)
+    return any(name.startswith((".", "_")) and "=" not in name for name in names)
+
+
+def _data_files(path: str) -> list[str]:
+    if not os.path.isdir(path):
+        return [path]
+    if found := sorted((file for file in files_under(path) if not is_hidden(file, path)), key=natural_key):
+        return found
+    raise FileNotFoundError(f"the folder {path} has no Parquet files")
+
+
+def read_parquet(
+    paths: Paths, columns: Sequence[str] | None = None, filters: Any = None, shards: Shards = None
+) -> DFrame:
+    """Open Parquet files as one frame: a file, a folder, a list, or a pattern in natural order.
+
+    Each worker reads its own rows, and only the columns in use, whenever they are used; `persist()` reads
+    them for good. Hive folders (`year=2020`) give columns. `filters` is a condition for `DFrame.filter`.
+    """
+    matches = expanded(paths)
+    roots = [path if os.path.isdir(path) else os.path.dirname(path) for path in matches]
+    if not isinstance(paths, list | tuple) and not os.path.exists(pattern := absolute(paths)):
+        roots.append(os.path.dirname(re.split(r"[*?[]", pattern)[0]))
+    root, found = os.path.commonpath(roots), [file for path in matches for file in _data_files(path)]
+    files = _with_folder_columns([_open(path, root) for path in found])
+    schema = arrow.common_schema([file.schema for file in files], found, FileError)
+    lengths, workers = [file.length for file in files], current_backend().workers
+    unfiltered = filters is None or (isinstance(filters, list) and not filters)
+    sizes = shard_sizes(shards if unfiltered else None, sum(lengths), sum(lengths) * len(schema), workers)
+    frame = DFrame(file_shards(files, lengths, sizes, partial(_shard, schema)), schema)
+    if not unfiltered:
+        frame = frame.filter(filters)
+        frame = frame if shards is None else frame.repartition(shards)
+    return frame if columns is None else frame.select(columns)

@@ -1,0 +1,88 @@
+"""Write a frame as Parquet. Each worker writes its own rows, a batch at a time."""
+
+import os
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+from gpudds.containers.files.atomic import files_under, once, replacing
+from gpudds.containers.files.parquet import SCHEMA_KEY, is_hidden, read_parquet
+from gpudds.containers.files.paths import absolute
+from gpudds.containers.tables import arrow
+from gpudds.containers.tables.arrow import pa, pq
+from gpudds.containers.tables.dframe import DFrame
+from gpudds.containers.tables.rows import Rows
+from gpudds.runtime.backend import Task
+
+MOST_FOLDERS = 100_000
+
+
+def _batches(schema: Any, shards: Sequence[Rows]) -> Iterator[Any]:
+    return (batch for rows in shards for _, batch in rows.batches(schema.names))
+
+
+def _write_file(path: str, schema: Any, *shards: Rows) -> None:
+    # Floats seldom repeat, so a dictionary of them costs time and saves nothing.
+    repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
+    with (
+        pa.OSFile(path, "wb") as sink,
+        pq.ParquetWriter(sink, schema, use_dictionary=repeating, write_page_checksum=True) as writer,
+    ):
+        for batch in _batches(schema, shards):
+            writer.write_table(batch)
+
+
+def _write_folders(folder: str, number: int, schema: Any, keys: Sequence[str], rows: Rows) -> None:
+    plain = pa.schema([(f.name, arrow.decoded_type(f.type)) if f.name in keys else f for f in schema])
+    arrow.ds.write_dataset(
+        (piece for batch in _batches(schema, [rows]) for piece in arrow.conformed(batch, plain).to_batches()),
+        folder,
+        schema=plain.with_metadata({SCHEMA_KEY: b64encode(schema.serialize())}),
+        basename_template=f"part-{number}-{{i}}.parquet",
+        format="parquet",
+        partitioning=list(keys),
+        partitioning_flavor="hive",
+        existing_data_behavior="overwrite_or_ignore",
+        max_partitions=MOST_FOLDERS,
+        use_threads=False,
+    )
+
+
+def _merge(folder: str, path: str, schema: Any) -> None:
+    _write_file(path, schema, *read_parquet(folder).sharded.refs)
+
+
+def _check_replaceable(folder: str) -> None:
+    if os.path.isfile(folder):
+        raise FileExistsError(f"{folder} is a file, so a folder of Parquet files does not replace it")
+    for path in files_under(folder):
+        mark = path.endswith((".crc", "_SUCCESS", "_metadata")) and is_hidden(path, folder)
+        if not mark and not path.endswith(".parquet"):
+            raise FileExistsError(f"{folder} is not replaced, since it also holds {path}")
+
+
+def write_parquet(frame: DFrame, path: Any, keys: Sequence[str]) -> None:
+    path, sharded, schema = absolute(path), frame.sharded, frame.schema
+    backend = sharded.backend
+    if set(keys) == set(frame.names):
+        raise ValueError("partition_by must leave at least one column for the files")
+    if bad := [key for key in keys if {"/", "\\", "=", "%"} & set(key) or not key]:
+        raise ValueError(f"column {bad[0]!r} cannot name a Hive folder; rename it")
+    one_file = not keys and path.endswith((".parquet", ".pq")) and not once(backend, os.path.isdir, path)
+    if not one_file:
+        once(backend, _check_replaceable, path)
+    with replacing(backend, path) as new:
+        if one_file and (backend.shares_memory or len(sharded.refs) == 1):
+            backend.run([Task(sharded.owners[0], partial(_write_file, new, schema), sharded.refs)])
+            return
+        folder, tasks = new + "-parts" * one_file, []
+        once(backend, os.mkdir, folder)
+        for number, (owner, ref) in enumerate(zip(sharded.owners, sharded.refs, strict=True)):
+            write = partial(_write_file, os.path.join(folder, f"part-{number}.parquet"), schema)
+            if keys and len(frame):
+                write = partial(_write_folders, folder, number, schema, keys)
+            tasks.append(Task(owner, write, (ref,)))
+        backend.run(tasks)
+        if one_file:
+            once(backend, _merge, folder, new, schema)

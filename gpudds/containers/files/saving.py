@@ -1,0 +1,175 @@
+"""Save a distributed array. Each worker writes its own rows, a block at a time."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpudds.bsp.mapping import shard_tasks
+from gpudds.containers.creation import asarray
+from gpudds.containers.darray import DArray
+from gpudds.containers.files.atomic import once, replacing
+from gpudds.containers.files.loading import NAMES_ATTRIBUTE
+from gpudds.containers.files.paths import absolute
+from gpudds.containers.files.stored import is_zarr
+from gpudds.containers.lazy import block_rows, blocks, row_bytes
+from gpudds.containers.sparse.array import SparseArray
+from gpudds.containers.tables.dframe import DFrame
+from gpudds.runtime.errors import require
+from gpudds.runtime.sparse_tiles import sparse_tiles
+from gpudds.runtime.tiles import as_array
+from gpudds_kernels.arrays import to_host
+
+HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".h5ad")
+
+
+class _Outline(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    attributes: dict[str, Any]
+
+
+def _host_blocks(outline: _Outline, shard: Any, first: int) -> Iterator[tuple[int, np.ndarray]]:
+    """Blocks, cut at global multiples of their size, with their first rows."""
+    size, length = block_rows(outline), shard.shape[0]
+    for start, stop in blocks(-(first % size), length, size):
+        if stop > (start := max(start, 0)):
+            yield first + start, np.ascontiguousarray(to_host(as_array(shard[start:stop])), outline.dtype)
+
+
+def _start_npy(path: str, outline: _Outline) -> int:
+    header = {"descr": np.lib.format.dtype_to_descr(outline.dtype), "fortran_order": False}
+    with open(path, "wb") as file:
+        np.lib.format.write_array_header_1_0(file, {**header, "shape": tuple(map(int, outline.shape))})
+        return file.tell()
+
+
+def _write_npy(path: str, offset: int, outline: _Outline, shard: Any, first: int) -> None:
+    with open(path, "rb+") as file:
+        for row, block in _host_blocks(outline, shard, first):
+            file.seek(offset + row * row_bytes(outline))
+            file.write(block.reshape(-1).view(np.uint8).data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _start_hdf5(old: str, path: str, key: str, outline: _Outline, sparse: bool) -> None:
+    if os.path.exists(old):  # The file's other arrays must survive.
+        shutil.copyfile(old, path)
+    with require("h5py", "io").File(path, "a", libver="latest") as root:
+        if key in root:
+            if not hasattr(root[key], "dtype") and "indptr" not in root[key]:
+                raise ValueError(f"{key!r} is a group in {old}; saving there would delete its arrays")
+            del root[key]
+        if sparse:
+            node = root.create_group(key)
+            node.attrs.update(
+                {"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": outline.shape}
+            )
+            node.create_dataset("indptr", outline.shape[0] + 1, np.int64)
+            for name, dtype in [("data", outline.dtype), ("indices", np.int32)]:
+                node.create_dataset(name, (0,), dtype, maxshape=(None,), chunks=(1 << 16,))
+        else:
+            node = root.create_dataset(key, outline.shape, outline.dtype)
+        node.attrs.update(outline.attributes)
+
+
+def _write_hdf5(path: str, key: str, outline: _Outline, shard: Any, first: int) -> None:
+    with require("h5py", "io").File(path, "r+") as root:
+        node = root[key]
+        if hasattr(node, "dtype"):
+            for row, block in _host_blocks(outline, shard, first):
+                node[row : row + len(block)] = block
+            return
+        for row, tile in sparse_tiles(shard, first):
+            stored = int(node["indptr"][row])
+            node["indptr"][row : row + tile.shape[0] + 1] = to_host(tile.indptr) + stored
+            for name in ("data", "indices"):
+                node[name].resize((stored + tile.nnz,))
+                node[name][stored:] = to_host(getattr(tile, name))
+
+
+def _start_zarr(path: str, outline: _Outline) -> None:
+    chunks = tuple(max(n, 1) for n in (min(block_rows(outline), outline.shape[0]), *outline.shape[1:]))
+    options = {"shape": outline.shape, "dtype": outline.dtype, "attributes": outline.attributes}
+    require("zarr", "io").create_array(Path(path), chunks=chunks, **options)
+
+
+def _write_zarr(path: str, outline: _Outline, shard: Any, first: int) -> list[tuple[int, np.ndarray]]:
+    """Two workers must not write one chunk, so the blocks that fill only part of one are returned."""
+    array, edges = require("zarr", "io").open_array(Path(path), mode="r+"), []
+    for row, block in _host_blocks(outline, shard, first):
+        if len(block) == block_rows(outline):
+            array[row : row + len(block)] = block
+        else:
+            edges.append((row, block))
+    return edges
+
+
+def _write_edges(path: str, edges: list[tuple[int, np.ndarray]]) -> None:
+    array = require("zarr", "io").open_array(Path(path), mode="r+")
+    for row, block in edges:
+        array[row : row + len(block)] = block
+
+
+def _zarr_target(path: str, key: str | None) -> str:
+    """The array's own folder, once it is known that replacing it loses nothing else."""
+    zarr, target = require("zarr", "io"), path if key is None else os.path.join(path, key)
+    for folder in {path, target}:
+        if os.path.exists(folder) and not is_zarr(folder) and (os.path.isfile(folder) or os.listdir(folder)):
+            raise FileExistsError(f"{folder} exists and is not a Zarr store, so it is not replaced")
+    if is_zarr(target) and not hasattr(zarr.open(Path(target), mode="r"), "dtype"):
+        raise FileExistsError(f"{target} is a group of arrays, so it is not replaced; pass key= to add one")
+    if key is not None:
+        group = zarr.open_group(Path(path), mode="a", use_consolidated=False)
+        if group.metadata.zarr_format != 3:
+            raise ValueError(f"{path} is a Zarr 2 group, and arrays are saved as Zarr 3; choose a new path")
+        if "/" in key:
+            group.require_group(key.rpartition("/")[0])
+    return target
+
+
+def save(path: str | os.PathLike[str], x: Any, key: str | None = None) -> None:
+    """Write an array to a .npy, .zarr or HDF5 (.h5) path, or a sparse one to HDF5. The save is atomic.
+
+    `key` names the array inside a Zarr group or an HDF5 file (by default "X"), whose others are kept.
+    """
+    path = absolute(path)
+    suffix = os.path.splitext(path)[1].lower()
+    if isinstance(x, DFrame):
+        raise TypeError("save takes an array; a DFrame has to_parquet")
+    if suffix not in (".npy", ".zarr", *HDF5_SUFFIXES):
+        raise ValueError(f"the path must end in .npy, .zarr or .h5 to say the format, but it is {path}")
+    if key is not None and (
+        suffix == ".npy" or not isinstance(key, str) or {"", ".", ".."} & {*key.split("/")}
+    ):
+        raise ValueError(
+            f"key must be a name like 'a' or 'a/b' in a Zarr or HDF5 file, not {key!r} in {path}"
+        )
+    if suffix != ".zarr" and os.path.isdir(path):
+        raise IsADirectoryError(f"{path} is a folder")
+    x = asarray(x)
+    if isinstance(x, SparseArray) and suffix not in HDF5_SUFFIXES:
+        raise TypeError("a sparse array is saved to HDF5 (.h5); toarray() makes it dense, if that fits")
+    _write(path, suffix, x.repartition(len(x.shard_sizes), axis=0) if x.axis else x, key)
+
+
+def _write(path: str, suffix: str, x: DArray, key: str | None) -> None:
+    backend = x.sharded.backend
+    outline = _Outline(x.shape, x.dtype, {NAMES_ATTRIBUTE: list(map(str, x.names))} if x.names else {})
+    with replacing(backend, once(backend, _zarr_target, path, key) if suffix == ".zarr" else path) as new:
+        if suffix == ".npy":
+            offset = once(backend, _start_npy, new, outline)
+            backend.run(shard_tasks(x.sharded, partial(_write_npy, new, offset, outline)))
+        elif suffix == ".zarr":
+            once(backend, _start_zarr, new, outline)
+            for edges in backend.run(shard_tasks(x.sharded, partial(_write_zarr, new, outline))):
+                once(backend, _write_edges, new, edges)
+        else:
+            once(backend, _start_hdf5, path, new, key or "X", outline, isinstance(x, SparseArray))
+            for task in shard_tasks(x.sharded, partial(_write_hdf5, new, key or "X", outline)):
+                backend.run([task])  # HDF5 allows one writer at a time.

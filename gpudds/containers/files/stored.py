@@ -1,0 +1,144 @@
+"""Dense arrays in .npy, HDF5 and Zarr files. Opening one reads its description alone."""
+
+import os
+from abc import ABC, abstractmethod
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from gpudds.containers.files.paths import KeepsPlace, Opened, stamp
+from gpudds.containers.lazy import row_bytes
+from gpudds.runtime.errors import FileError, require
+
+MOST_BAND_BYTES = 128 << 20
+
+
+class Stored(ABC):
+    """`band` is the number of rows that are compressed together."""
+
+    def __init__(self, file: Opened, shape: tuple[int, ...], dtype: Any, band: int = 1) -> None:
+        self.file, self.shape, self.band = file, tuple(map(int, shape)), band
+        if getattr(dtype, "kind", "O") not in "biufc":
+            raise FileError(f"{file.path} holds {dtype}, not numbers; a load never unpickles objects")
+        if not shape:
+            raise FileError(f"{file.path} holds a single value, not an array with rows")
+        self.dtype: np.dtype = dtype.newbyteorder("=")
+
+    @abstractmethod
+    def _read(self, start: int, stop: int) -> np.ndarray: ...
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        with self.file.reading():
+            return self._read(start, stop).astype(self.dtype, copy=False)
+
+
+class Raw(Stored):
+    """Plain bytes. They are read, not mapped: a mapped file that shrinks kills the process."""
+
+    def __init__(self, file: Opened, shape: tuple[int, ...], dtype: np.dtype, offset: int, fortran: bool):
+        super().__init__(file, shape, dtype)
+        self._stored_dtype, self._offset, self._fortran = dtype, offset, fortran
+        if (size := file.stamp[1]) < (needed := offset + prod(shape) * dtype.itemsize):
+            raise FileError(f"{file.path} is truncated: it has {size:,} of its {needed:,} bytes")
+
+    def _read(self, start: int, stop: int) -> np.ndarray:
+        width, item = prod(self.shape[1:]), self.dtype.itemsize
+        lines, step = (width, item) if self._fortran else (1, item * width)
+        out = np.empty((lines, (stop - start) * step), np.uint8)
+        with open(self.file.path, "rb") as file:
+            for number, line in enumerate(out):
+                file.seek(self._offset + (number * self.shape[0] + start) * step)
+                if file.readinto(line) != len(line):
+                    raise EOFError("it ends early")
+        values = out.reshape(-1).view(self._stored_dtype)
+        return values.reshape((stop - start, *self.shape[1:]), order="F" if self._fortran else "C")
+
+
+def open_npy(file: Opened) -> Raw:
+    formats = np.lib.format
+    with open(file.path, "rb") as stream:
+        old = formats.read_magic(stream) == (1, 0)
+        shape, fortran, dtype = (formats.read_array_header_1_0 if old else formats.read_array_header_2_0)(
+            stream
+        )
+        return Raw(file, shape, dtype, stream.tell(), fortran)
+
+
+class Hdf5(Stored):
+    def __init__(self, file: Opened, dataset: Any) -> None:
+        super().__init__(file, dataset.shape or (), dataset.dtype, (dataset.chunks or (1,))[0])
+        self._key = dataset.name
+
+    def _read(self, start: int, stop: int) -> np.ndarray:
+        with require("h5py", "io").File(self.file.path, "r") as root:
+            return root[self._key][start:stop]
+
+
+def open_dataset(file: Opened, dataset: Any) -> Stored:
+    """h5py runs one call at a time in a process, so plain bytes are read without it."""
+    if dataset.file.filename != file.path:  # It is behind a link to another file.
+        file = Opened.now(os.path.abspath(dataset.file.filename))
+    stored, offset = Hdf5(file, dataset), dataset.id.get_offset()
+    plain = dataset.id.get_type() == require("h5py", "io").h5t.py_create(dataset.dtype)
+    if offset is None or not plain or dataset.file.userblock_size:
+        return stored
+    return Raw(file, dataset.shape, dataset.dtype, offset, False)
+
+
+def is_zarr(path: str) -> bool:
+    return any(os.path.isfile(os.path.join(path, name)) for name in ("zarr.json", ".zarray", ".zgroup"))
+
+
+class Zarr(Stored):
+    """A chunk that is missing reads as the fill value, so each chunk's file is watched too."""
+
+    def __init__(self, folder: str, array: Any) -> None:
+        description = os.path.join(folder, "zarr.json" if array.metadata.zarr_format == 3 else ".zarray")
+        settings = array.metadata.to_dict()
+        if "pickle" in repr([settings.get(key) for key in ("codecs", "filters", "compressor")]).lower():
+            raise FileError(f"{folder} is stored with a pickle codec; a load never unpickles")
+        super().__init__(Opened.now(description), array.shape, array.dtype, (array.chunks or (1,))[0])
+        self._folder, self._array, self._grid = folder, array, array.shards or array.chunks
+        self._stamps = [self._stamp(number) for number in range(-(-self.shape[0] // self._grid[0]))]
+
+    def _stamp(self, number: int) -> int:
+        across = [range(-(-n // size)) for n, size in zip(self.shape[1:], self._grid[1:], strict=True)]
+        keys = map(self._array.metadata.encode_chunk_key, product([number], *across))
+        return hash(tuple(stamp(os.path.join(self._folder, key)) for key in keys))
+
+    def _read(self, start: int, stop: int) -> np.ndarray:
+        try:
+            return self._array[start:stop]
+        finally:
+            numbers = range(start // self._grid[0], -(-stop // self._grid[0]))
+            if any(self._stamp(number) != self._stamps[number] for number in numbers):
+                raise Opened(self._folder, ()).changed()
+
+
+class StoredRows(KeepsPlace):
+    """One shard's rows of a stored array. A band is kept for the next tile, so it is decompressed once."""
+
+    on_disk = True
+
+    def __init__(self, stored: Stored, start: int, stop: int) -> None:
+        super().__init__()
+        self._stored, self._first, self._end = stored, start, stop
+        self.shape, self.dtype = (stop - start, *stored.shape[1:]), stored.dtype
+        self._band = max(min(stored.band, MOST_BAND_BYTES // row_bytes(stored)), 1)
+
+    def read(self, start: int, stop: int) -> np.ndarray:
+        start, stop, pieces = start + self._first, stop + self._first, []
+        if self._band == 1:
+            return self._stored.read(start, stop)
+        self._stored.file.check()
+        first, rows = self.take_place(None) or (0, ())
+        while start < stop:
+            if not first <= start < first + len(rows):
+                first, rows = start, self._stored.read(start, min(stop + -stop % self._band, self._end))
+            pieces.append(rows[start - first : stop - first])
+            start += len(pieces[-1])
+        if stop < first + len(rows):
+            self.keep_place(None, (first, rows))
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)

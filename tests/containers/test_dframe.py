@@ -1,0 +1,118 @@
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import gpudds as gd
+from gpudds.containers import lazy
+from gpudds.runtime.tiles import as_array
+from tests.support import assert_same, layouts
+
+pytestmark = pytest.mark.backends
+
+RNG = np.random.default_rng(0)
+TABLE = pd.DataFrame(
+    {
+        "x": RNG.standard_normal(60),
+        "holes": np.where(RNG.random(60) < 0.3, np.nan, RNG.random(60)),
+        "n": RNG.integers(-9, 9, 60),
+        "flag": RNG.random(60) < 0.5,
+        "g": RNG.choice(["a", "b", "c"], 60),
+        "kind": pd.Categorical(RNG.choice(["u", "v"], 60)),
+    }
+)
+
+
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    monkeypatch.setattr(lazy, "BLOCK_BYTES", 400)
+
+
+def assert_frame(frame, expected):
+    pd.testing.assert_frame_equal(frame.collect(), expected.reset_index(drop=True), rtol=1e-12)
+
+
+@pytest.mark.parametrize("shards", layouts(60))
+def test_selection_and_filters_match_pandas(shards):
+    frame = gd.dframe(TABLE, shards)
+    assert (frame.shape, frame.names) == (TABLE.shape, tuple(TABLE))
+    assert_frame(frame.repartition((7, 0, 53)), TABLE)
+    assert_frame(frame[["g", "x"]][5:41], TABLE[["g", "x"]][5:41])
+    assert_frame(frame[(frame["x"] > 0) & (frame["g"] != "a")], TABLE[(TABLE.x > 0) & (TABLE.g != "a")])
+    assert_frame(frame.filter([("n", ">", 0), ("kind", "==", "u")]), TABLE.query("n > 0 and kind == 'u'"))
+    assert_frame(frame.dropna(), TABLE.dropna())
+    assert_frame(frame.assign(y=frame["x"] * 2, h=TABLE.g), TABLE.assign(y=TABLE.x * 2, h=TABLE.g))
+    assert_frame(frame.rename({"x": "y"}).drop("n"), TABLE.rename(columns={"x": "y"}).drop(columns="n"))
+    pd.testing.assert_frame_equal(frame.head(3), TABLE.head(3))
+    assert_same(frame["n"], TABLE.n)
+
+
+@pytest.mark.parametrize("shards", layouts(60))
+def test_summaries_match_pandas(shards):
+    frame, functions = gd.dframe(TABLE, shards), ["sum", "count", "mean", "min", "max", "var", "std"]
+    named = {f"{column}_{f}": (column, f) for column in ("x", "holes", "n") for f in functions}
+    expected = TABLE.astype({"kind": str}).groupby(["g", "kind"]).agg(**named).reset_index()
+    assert_frame(frame.groupby(["g", "kind"]).agg(**named), expected)
+    assert_frame(frame.groupby("g")["flag"].sum(), TABLE.groupby("g")["flag"].sum().reset_index())
+    assert frame.std() == pytest.approx(TABLE.std(numeric_only=True).to_dict(), rel=1e-12)
+    assert frame.describe()["missing"].tolist() == TABLE.isna().sum().tolist()
+    assert len(frame[:0].groupby("g").mean()) == 0
+
+
+def test_missing_keys_form_a_group_and_sums_never_wrap():
+    frame = gd.dframe({"k": [1.0, np.nan, None, 1.0], "v": [2**62, 1, 2, 2**62 - 1]}, 2)
+    assert frame.groupby("k").sum().to_arrow().to_pydict() == {"k": [1, None], "v": [2**63 - 1, 3]}
+    with pytest.raises(ValueError, match="'v' does not fit"):
+        frame.sum()
+
+
+def test_algorithms_take_a_frame():
+    frame, numeric = gd.dframe(TABLE, 4), ["x", "n", "flag"]
+    expected = gd.prcomp(TABLE[numeric])
+    assert_same(gd.prcomp(frame[numeric]).sdev, expected.sdev, rtol=1e-12)
+    assert_same(expected.predict(frame), expected.x, atol=1e-12)
+    with pytest.raises(TypeError, match="column 'g'"):
+        gd.cov(frame)
+
+
+def test_label_shards():
+    labels = gd.dframe(TABLE, 1).label_shards("kind")
+    task = gd.runtime.backend.Task(0, as_array, labels.refs)
+    assert labels.backend.run([task])[0].tolist() == TABLE.kind.tolist()
+
+
+@pytest.mark.parametrize(
+    ("values", "dtype"),
+    [
+        ([1, 2**60 + 1], "f8"),
+        ([1, 2**63 - 1], "f8"),
+        ([1, 0.1], "f4"),
+        ([1, 1.5], "i8"),
+        ([1, -1], "u8"),
+        ([1, 300], "i1"),
+        ([1, None], "i8"),
+        ([None, 2**60 + 1], None),
+        ([Decimal(1), Decimal("0.12345678901234567891")], None),
+    ],
+)
+def test_lossy_casts_are_refused(values, dtype):
+    with pytest.raises(ValueError, match=r"column 'v' has .* at row 1"):
+        gd.dframe({"v": values}, 2).to_darray(dtype=dtype)
+
+
+def test_exact_casts_and_list_columns():
+    frame = gd.dframe({"id": [2**60, 3], "e": [[1.0, 2.0], None]})
+    assert_same(frame.to_darray(), [[2.0**60, 1, 2], [3, np.nan, np.nan]])
+    assert frame["e"].names == ("e[0]", "e[1]")
+    with pytest.raises(ValueError, match="'e' is ragged: row 1"):
+        gd.dframe({"e": [[1.0], [1.0, 2.0]]})["e"]
+
+
+def test_tables_come_back_in_their_own_library():
+    polars = pytest.importorskip("polars")
+    assert isinstance(gd.collect(gd.dframe(pa.table(TABLE))), pa.Table)
+    assert gd.dframe(table := polars.DataFrame({"a": ["x", None], "b": [1, 2]}), 2).collect().equals(table)
+    assert gd.dframe({"id": [2**60 + 1, None]}).collect()["id"][0] == 2**60 + 1
+    assert "<b>" not in gd.dframe({"<b>": [1]})._repr_html_()

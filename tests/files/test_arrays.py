@@ -1,0 +1,135 @@
+import os
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import gpudds as gd
+from gpudds.containers import persisting
+from gpudds.containers.files import saving
+from gpudds.containers.observations import observations
+from tests.support import assert_same, correlated, peak_bytes
+
+h5py, zarr = pytest.importorskip("h5py"), pytest.importorskip("zarr")
+
+X = correlated(500, 4)
+SUFFIXES = ["npy", "zarr", "h5"]
+
+
+@pytest.mark.backends
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_round_trip_and_saving_over_the_source(tmp_path, suffix):
+    path = tmp_path / f"x.{suffix}"
+    gd.save(path, gd.asarray(X, (0, 1, 299, 200)))
+    x = gd.load(path, shards=(7, 0, 493))
+    assert_same(x.persist(), X)
+    assert_same(gd.cov(x), np.cov(X.T), rtol=1e-12)
+    assert_same(gd.boot(x, "mean", 5, seed=0).t, gd.boot(X, "mean", 5, seed=0).t, atol=1e-14)
+    assert_same((x[3:400:7, 1:] + 1).sum(axis=0), (X[3:400:7, 1:] + 1).sum(axis=0), rtol=1e-12)
+    gd.save(path, x)
+    assert_same(gd.load(path), X)
+    with pytest.raises(gd.FileError, match=rf"x\.{suffix}.* has changed"):
+        x.collect()
+    assert os.listdir(tmp_path) == [path.name]
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+@pytest.mark.parametrize("x", [X[:0], X[:, 0] > 0, X.astype("f2").reshape(50, 10, 4), X * 1j])
+def test_shapes_and_types(tmp_path, suffix, x):
+    gd.save(tmp_path / f"x.{suffix}", x)
+    assert_same(gd.load(tmp_path / f"x.{suffix}"), x)
+
+
+def test_files_from_other_writers_in_natural_order(tmp_path):
+    np.save(tmp_path / "part-1.npy", np.asfortranarray(X[:200]).astype(">f8"))
+    with h5py.File(tmp_path / "part-2.h5", "w") as file:
+        file.create_dataset("a/b", data=X[200:400], chunks=(150, 2), compression="gzip")
+    zarr.create_array(tmp_path / "part-10.zarr", data=X[400:], chunks=(30, 3), zarr_format=2)
+    assert_same(gd.load(tmp_path / "part-*"), X)
+    assert_same(gd.load([tmp_path / "part-2.h5", tmp_path / "part-1.npy"])[:200], X[200:400])
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_failed_save_keeps_the_old_data(tmp_path, suffix, monkeypatch):
+    gd.save(path := tmp_path / f"x.{suffix}", X)
+    monkeypatch.setattr(saving, "to_host", lambda block: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        gd.save(path, X + 1)
+    assert_same(gd.load(path), X)
+    assert os.listdir(tmp_path) == [path.name]
+
+
+@pytest.mark.parametrize("suffix", ["zarr", "h5"])
+def test_a_save_keeps_the_other_arrays(tmp_path, suffix):
+    gd.save(path := tmp_path / f"x.{suffix}", X, key="a")
+    gd.save(path, X + 1, key="b/c")
+    with pytest.raises((ValueError, FileExistsError), match="group"):
+        gd.save(path, X, key="b")
+    assert_same(gd.load(path, "b/c") - gd.load(path, "a"), np.ones_like(X), atol=1e-14)
+    with pytest.raises(gd.FileError, match=r"pass key= one of \['a', 'b/c'\]"):
+        gd.load(path)
+
+
+def test_bad_files_are_named(tmp_path):
+    from numcodecs import Pickle
+
+    for name in ("cut.npy", "cut.h5"):
+        gd.save(tmp_path / name, X)
+        os.truncate(tmp_path / name, 5000)
+    np.save(tmp_path / "objects.npy", np.array([{}]), allow_pickle=True)
+    zarr.create_array(tmp_path / "p.zarr", shape=(2,), dtype="f8", compressors=Pickle(), zarr_format=2)
+    causes = {
+        "cut.npy": "truncated",
+        "cut.h5": "truncated",
+        "objects.npy": "unpickles",
+        "p.zarr": "unpickles",
+    }
+    for name, cause in causes.items():
+        with pytest.raises(gd.FileError, match=f"{name} .*{cause}"):
+            gd.load(tmp_path / name)
+    np.save(tmp_path / "a1.npy", X)
+    np.save(tmp_path / "a2.npy", X[:, :3])
+    with pytest.raises(gd.FileError, match=r"disagree: .*a2\.npy"):
+        gd.load(tmp_path / "a*.npy")
+    gd.save(tmp_path / "x.zarr", X)
+    x = gd.load(tmp_path / "x.zarr")
+    os.remove(tmp_path / "x.zarr/c/1/0")
+    with pytest.raises(gd.FileError, match=r"x\.zarr has changed"):
+        x.collect()
+
+
+@pytest.mark.backends
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+def test_h5ad(tmp_path, layout):
+    counts = scipy.sparse.random_array((90, 6), density=0.3, format=layout, rng=0)
+    with h5py.File(tmp_path / "cells.h5ad", "w") as file:
+        file.create_group("X").attrs.update({"encoding-type": f"{layout}_matrix", "shape": counts.shape})
+        file["X"].update({name: getattr(counts, name) for name in ("data", "indices", "indptr")})
+        file["var/genes"] = list("abcdef")
+        file["var"].attrs["_index"] = "genes"
+    x = gd.load(tmp_path / "cells.h5ad", shards=(40, 0, 50))
+    assert_same(gd.cov(x), np.cov(counts.toarray().T), atol=1e-14)
+    gd.save(tmp_path / "copy.h5", x)
+    copy = gd.load(tmp_path / "copy.h5")
+    assert copy.names == tuple("abcdef")
+    assert_same(copy.collect().toarray(), counts.toarray())
+
+
+def test_memory_is_a_few_tiles(tmp_path):
+    np.save(tmp_path / "x.npy", x := correlated(50_000, 8))
+    assert peak_bytes(lambda: gd.cov(gd.load(tmp_path / "x.npy"))) < x.nbytes / 8
+
+
+@pytest.mark.parametrize("free", [0, X.nbytes, 4 * X.nbytes])
+def test_persisting_what_fits(tmp_path, monkeypatch, free):
+    monkeypatch.setattr(persisting, "free_bytes", lambda: free)
+    np.save(tmp_path / "x.npy", X)
+    rows = observations(gd.load(tmp_path / "x.npy")).persisted()
+    x = gd.DArray(rows.sharded, X.shape, X.dtype)
+    assert_same(gd.cov(x), np.cov(X.T), rtol=1e-12)
+    os.remove(tmp_path / "x.npy")
+    if free > X.nbytes:
+        assert_same(x, X)
+    else:
+        with pytest.raises(gd.FileError):
+            x.collect()
