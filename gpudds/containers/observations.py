@@ -209,12 +209,10 @@ def observations(
     _check_shape(source.shape, source.dtype, least_rows)
     n, values = source.shape[0], prod(source.shape)
     backend = current_backend()
-    home = home_device(data)
+    home, workers = home_device(data), backend.workers
     if home != CPU and backend.shares_memory and home in backend.devices:
-        backend = inline_backend(home)  # One pass where it lies beats a copy to another GPU.
+        backend, workers = inline_backend(home), 1  # One pass where it lies beats a copy to another GPU.
     elif not backend.shares_memory and values * passes < 8 * layout.LEAST_SHARD_VALUES:
         backend = inline_backend(CPU)
-    sharded = layout.scatter(
-        backend, source, layout.shard_sizes(None, n, values, backend.workers), 0, resident=False
-    )
+    sharded = layout.scatter(backend, source, layout.shard_sizes(None, n, values, workers), 0, resident=False)
     return Observations(sharded, n, prod(source.shape[1:]), names, len(source.shape), data)
