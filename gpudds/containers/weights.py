@@ -86,6 +86,8 @@ def map_pairs(function: Callable[[Any, Any], Any], first: Sharded, second: Shard
 
 def weighted_shards(rows: Observations) -> Sharded:
     """The shards to summarise: with their weights, if they have any."""
+    if rows.weights is None and len(rows.sharded.sizes) == 1:
+        return rows.sharded
     parts = [rows.sharded] if rows.weights is None else [rows.sharded, rows.weights]
     data, *weights = parts if rows.sparse else [grouped(part, rows.p) for part in parts]
     return map_pairs(Weighted, data, *weights) if weights else data

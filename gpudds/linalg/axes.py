@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpudds.linalg.scatter import LEAST_EIGENVALUE, norm, squares_are_safe
+from gpudds.linalg.scatter import LEAST_EIGENVALUE, SAFE_SQUARES, extremes, norm
 from gpudds.runtime.blas import one_blas_thread
 from gpudds.summaries.centre import Centre
 from gpudds.summaries.factor import Factor
@@ -68,9 +68,9 @@ def about(own: Centre, point: np.ndarray | None) -> tuple[Centre, np.ndarray]:
 
 def trusted_eigenpairs(gram: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray] | None:
     """A Gram matrix's leading singular values and `count` vectors. None if rounding has spoilt the last."""
-    size, squares = len(gram), gram.diagonal()
-    if not squares_are_safe(squares, each=False) or (
-        count == size and squares.min() <= LEAST_EIGENVALUE * squares.max()
+    size, (least, largest) = len(gram), extremes(gram.diagonal())
+    if not SAFE_SQUARES[0] < largest < SAFE_SQUARES[1] or (
+        count == size and least <= LEAST_EIGENVALUE * largest
     ):
         return None
     if size >= PARTIAL_FROM and 8 * count <= size:
@@ -94,7 +94,14 @@ def axes_of_moments(moments: Moments, scale: np.ndarray | None, count: int) -> A
     if (pairs := trusted_eigenpairs(matrix, count)) is None:
         return None
     standard = Standard(moments.centre, scale)
-    return Axes(pairs[0], settle_signs(pairs[1]), standard, "covariance", sqrt(matrix.trace()), moments)
+    return Axes(
+        pairs[0],
+        settle_signs(pairs[1]),
+        standard,
+        "covariance",
+        sqrt(sum(matrix.diagonal().tolist())),
+        moments,
+    )
 
 
 def right_pairs(factor: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

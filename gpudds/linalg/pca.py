@@ -128,8 +128,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         degrees = centre.rows - 1 if centre.rows > 1 else np.inf
         with np.errstate(over="ignore"):
             variances, total = values**2 / degrees, np.square(axes.norm) / degrees
-        if not np.isfinite(total):
-            raise ValueError("the data is too large: its variance overflows float64; rescale it")
+        if not np.isfinite(total) or 0 < axes.norm < 1e-140:
+            fault = "large" if axes.norm > 1 else "small"
+            raise ValueError(f"the data is too {fault}: its variances leave float64's range; rescale it")
         shares = (values / (axes.norm or 1.0)) ** 2
         k, rank = self._chosen(centre.rows, values), min(rows_seen, len(axes.vectors))
         rest = variances[k:].sum() if len(values) >= rank else max(total - variances[:k].sum(), 0.0)

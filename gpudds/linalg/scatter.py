@@ -34,7 +34,7 @@ def moments_of(rows: Observations, *, diagonal: bool = False) -> Moments:
     """One pass over the data. Raises for a NaN or infinity. `diagonal` makes no columns x columns matrix."""
     moments = map_merge(weighted_shards(rows), shard_spreads if diagonal else shard_moments, merge_moments)
     assert moments is not None
-    if not np.isfinite(moments.squares).all():
+    if np.count_nonzero(np.isfinite(moments.squares)) < rows.p:
         rows.check_finite()
     return moments
 
@@ -93,11 +93,15 @@ def check_tiny_columns(rows: Observations, squares: np.ndarray, purpose: str) ->
         check_not_constant(suspects, column_norms(householder_factor(suspects).r), purpose)
 
 
+def extremes(values: np.ndarray) -> tuple[float, float]:
+    """The least and the largest, or NaN. On a short vector this is far quicker than `min` and `max`."""
+    return values[values.argmin()], values[values.argmax()]
+
+
 def squares_are_safe(squares: np.ndarray, *, each: bool) -> bool:
     """Whether the columns' sums of squares can be trusted: each on its own, or relative to the largest."""
-    return bool(
-        (squares.min() if each else squares.max()) > SAFE_SQUARES[0] and squares.max() < SAFE_SQUARES[1]
-    )
+    least, largest = extremes(squares)
+    return bool((least if each else largest) > SAFE_SQUARES[0] and largest < SAFE_SQUARES[1])
 
 
 class UnitGram:

@@ -8,7 +8,7 @@ import numpy as np
 from gpudds.bsp.mapping import merge_tiles
 from gpudds.summaries.centre import Centre, merge_centres
 from gpudds.summaries.weighted import weighted_tiles
-from gpudds_kernels.arrays import CPU, Array, to_host
+from gpudds_kernels.arrays import CPU, Array, namespace, to_host
 from gpudds_kernels.csr import Csr
 from gpudds_kernels.operations import shifted_gram, shifted_squares, transformed_gram
 from gpudds_kernels.sparse_operations import expanded, lengths, take_columns, take_rows
@@ -67,12 +67,10 @@ def _sampled_origin(tile: Array, weights: Array | None) -> np.ndarray:
     if isinstance(tile, Csr):
         counted = np.arange(len(tile)) if weights is None else np.flatnonzero(to_host(weights))
         return _sparse_median(take_rows(tile, counted[::step]).on(CPU))
-    sample = to_host(tile[::step])
-    if weights is not None:  # A row of no weight may hold anything.
-        sample = sample[to_host(weights[::step]) > 0]
-        if not len(sample):
-            sample = to_host(tile[int(weights.argmax()) :][:1])
-    return sample_median(sample)
+    # A row of no weight may hold anything.
+    if weights is not None and len(counted := namespace(weights).flatnonzero(weights > 0)):
+        return sample_median(to_host(tile[counted[:: max(len(counted) // ORIGIN_SAMPLE, 1)]]))
+    return sample_median(to_host(tile[::step]))
 
 
 def tile_moments(tile: Array, weights: Array | None = None, *, diagonal: bool = False) -> Moments:
@@ -84,7 +82,8 @@ def tile_moments(tile: Array, weights: Array | None = None, *, diagonal: bool = 
         sums, scatter = add_up(tile, origin, weights)
         if not rows:
             return Moments(Centre(rows, origin, sums), scatter)
-        if (far := sums * sums > MOST_CANCELLED * rows * (scatter if diagonal else scatter.diagonal())).any():
+        far = sums * sums > MOST_CANCELLED * rows * (scatter if diagonal else scatter.diagonal())
+        if np.count_nonzero(far):
             origin = origin + np.where(far, sums / rows, 0.0)
             sums, scatter = add_up(tile, origin, weights)
         scatter -= _outer(sums * rows**-0.5, scatter)

@@ -189,6 +189,8 @@ def test_bad_parameters(options, message):
 
 
 def test_bad_values_are_named():
+    with pytest.raises(ValueError, match="too small"):
+        gd.PCA().fit(X * 1e-200)
     with pytest.raises(TypeError, match="column 'c' is not real"):
         gd.PCA().fit(FRAME.assign(c="text"))
     fit, bad = gd.PCA(2).fit(FRAME), FRAME.assign(c=np.inf)

@@ -108,7 +108,7 @@ def test_iteration_on_awkward_data(case):
         "one varying column": x * (np.arange(100) == 0),
         "one-hot": np.eye(100, dtype=bool)[np.arange(300) % 100],
         "timestamps": x + 1.7e9,
-        "tiny": x * 1e-140,
+        "tiny": x * 1e-120,
         "few rows": x[:5],
     }[case]
     assert_leading_are_exact(gd.PCA(5, svd_solver="arpack").fit(x), x)
