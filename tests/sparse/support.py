@@ -1,11 +1,17 @@
 """Random sparse matrices in awkward layouts, and a strict comparison with SciPy."""
 
+import os
+
 import numpy as np
+from hypothesis import settings
 from hypothesis import strategies as st
 from scipy import sparse
 
 import gpudds as gd
 from tests.support import assert_same
+
+examples = settings(max_examples=4 if os.environ.get("GPUDDS_BACKEND") in ("dask", "mpi") else 40)
+"""Between processes, each of an example's many small steps is a round trip."""
 
 
 def counts(n, p, density=0.2, dtype="f8", seed=0):

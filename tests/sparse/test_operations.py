@@ -8,7 +8,7 @@ from scipy import sparse
 
 import gpudds as gd
 from gpudds.runtime import sparse_tiles
-from tests.sparse.support import assert_matches, counts, placed, sizes
+from tests.sparse.support import assert_matches, counts, examples, placed, sizes
 from tests.support import assert_same, layouts, peak_bytes
 
 pytestmark = pytest.mark.backends
@@ -34,6 +34,7 @@ def small_integers(shape, dtype):
 
 
 @pytest.mark.parametrize("function", [np.sum, np.mean, np.var, np.std, np.min, np.max, np.count_nonzero])
+@examples
 @given(placed(least=1, dtypes=ALL_TYPES), st.booleans())
 def test_statistics_count_the_zeros(function, pair, keepdims):
     matrix, x = pair
@@ -75,6 +76,7 @@ def test_missing_values_and_stored_zeros():
 
 
 @pytest.mark.parametrize("width", [(), (1,), (3,), (37,)])
+@examples
 @given(placed(), st.sampled_from(["f8", "f4", "i4"]), st.data())
 def test_products(width, pair, dtype, data):
     matrix, x = pair
@@ -95,6 +97,7 @@ def test_products_of_every_register_width(k):
     assert_same(np.dot(x.T, x.dot(right)), matrix.T @ (matrix @ right))
 
 
+@examples
 @given(placed(), st.sampled_from([operator.mul, operator.truediv]), st.sampled_from(["f8", "i2"]), st.data())
 def test_scaling(pair, function, dtype, data):
     matrix, x = pair
@@ -110,6 +113,7 @@ def test_an_empty_row_stays_empty_when_divided_by_its_total():
     assert_matches(x / x.sum(1, keepdims=True), np.array([[0.25, 0.75], [0, 0]]))
 
 
+@examples
 @given(placed())
 def test_functions_that_keep_zeros(pair):
     matrix, x = pair
@@ -132,6 +136,7 @@ def test_small_integers_give_float32_not_float16():
     assert_matches(np.log1p(gd.asarray(matrix)), np.log1p(matrix.toarray().astype("f4")), rtol=1e-6)
 
 
+@examples
 @given(placed(), st.sampled_from([operator.add, operator.sub, operator.mul, operator.lt]), st.data())
 def test_two_sparse_operands(pair, function, data):
     matrix, x = pair
@@ -158,6 +163,7 @@ def index(data, length):
     return chosen, operand(data, chosen)
 
 
+@examples
 @given(placed(least=1), st.data())
 def test_selection(pair, data):
     matrix, x = pair

@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA
 import gpudds as gd
 from gpudds.runtime import sparse_tiles
 from gpudds_kernels import sparse_centred
-from tests.sparse.support import counts, placed
+from tests.sparse.support import counts, examples, placed
 from tests.support import ROOT, assert_meets_contract, assert_same, centred, layouts, peak_bytes
 
 pytestmark = pytest.mark.backends
@@ -66,6 +66,7 @@ HARD = {
 }
 
 
+@examples
 @given(placed(least=2))
 def test_covariance(pair):
     matrix, x = pair

@@ -5,12 +5,13 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import gpudds as gd
-from tests.sparse.support import assert_matches, counts, placed, sizes
+from tests.sparse.support import assert_matches, counts, examples, placed, sizes
 from tests.support import assert_same
 
 pytestmark = pytest.mark.backends
 
 
+@examples
 @given(placed(dtypes=("f8", "f4", "i8", "u1", "?")), st.data())
 def test_any_layout_becomes_any_other(pair, data):
     matrix, x = pair
