@@ -1,7 +1,7 @@
 """Read a shard a tile at a time. Algorithms read shards in no other way.
 
 A shard is an array, or any object with a `shape` whose row slices are arrays or convert to NumPy arrays.
-One whose `on_disk` is true is read a tile ahead.
+One whose `on_disk` is true is read a tile ahead of a GPU.
 """
 
 from collections.abc import Iterator
@@ -59,7 +59,9 @@ def tiles(
     rows = max(max(rows, min_rows) // align, 1) * align
     length = shard.shape[0]
     cuts = [0, *range(rows - first_row % align, length, rows), length] if length else []
-    read = _read_ahead if len(cuts) > 2 and getattr(shard, "on_disk", False) else _read_in_turn
+    # CPU workers fill the cores, so a reader thread would slow them; the system reads ahead for them.
+    ahead = kind != "cpu" and len(cuts) > 2 and getattr(shard, "on_disk", False)
+    read = _read_ahead if ahead else _read_in_turn
     for start, tile in read(shard, cuts):
         check_cancelled()
         if not in_place:

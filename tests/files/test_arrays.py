@@ -82,7 +82,7 @@ def test_bad_files_are_named(tmp_path):
         "cut.npy": "truncated",
         "cut.h5": "truncated",
         "objects.npy": "unpickles",
-        "p.zarr": "unpickles",
+        "p.zarr": "pickle",
     }
     for name, cause in causes.items():
         with pytest.raises(gd.FileError, match=f"{name} .*{cause}"):

@@ -52,6 +52,8 @@ def test_a_type_that_changes_late(read):
     assert read(head + f"1,{2**64 - 1}\n")["b"][-1] == 2**64 - 1
     with pytest.raises(gd.FileError, match=r"column 'b' .* row 30000 .*'oops'"):
         read(head + "1,oops\n")
+    with pytest.raises(gd.FileError, match="row 30000"):
+        read(head + "1,1800000000000000001.0\n")
     assert read(head + "1,oops\n", dtypes={"b": "string"})["b"][-2:] == ["2", "oops"]
 
 

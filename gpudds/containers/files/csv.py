@@ -104,11 +104,8 @@ def _typed(original: Any, missing: Sequence[str], decimal: str, kind: Any) -> An
             whole = None if coded else _cast(pc.utf8_ltrim(text, "+"), pa.int64(), pa.uint64())
             return plain if whole is None else whole
         huge = text.filter(pc.greater_equal(pc.abs(numbers), 2.0**53))
-        lossy = [
-            value
-            for value in huge.filter(_matches(huge, r"^[-+]?\d+$")).to_pylist()
-            if int(value) != float(value)
-        ]
+        written_out = huge.filter(_matches(huge, r"^[-+]?\d+(\.0*)?$")).to_pylist()
+        lossy = [value for value in written_out if int(value.partition(".")[0]) != float(value)]
         return pc.index(text, lossy[0]).as_py() if lossy else numbers
     if pc.all(pc.is_in(pc.utf8_lower(plain.drop_null()), pa.array(["true", "false"]))).as_py():
         return plain.cast(pa.bool_())

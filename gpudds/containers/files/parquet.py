@@ -133,9 +133,12 @@ class _ParquetRows(Rows, KeepsPlace):
         KeepsPlace.__init__(self)
         self._fields, self._file = {field.name: field for field in schema}, file
         self._first, self.length = start, stop - start
+        self._schemas: dict[tuple[str, ...], Any] = {}
 
     def read(self, names: Sequence[str], start: int, stop: int) -> Any:
-        schema, file = pa.schema([self._fields[name] for name in names]), self._file
+        if (key := tuple(names)) not in self._schemas:
+            self._schemas[key] = pa.schema([self._fields[name] for name in names])
+        schema, file = self._schemas[key], self._file
         if start == stop:
             return schema.empty_table()
         stored, table = tuple(name for name in names if name not in file.folders), pa.table({})
@@ -159,7 +162,7 @@ class _ParquetRows(Rows, KeepsPlace):
 
 
 def _shard(schema: Any, runs: Sequence[tuple[_File, int, int]]) -> Rows:
-    return join_rows(*[_ParquetRows(schema, *run) for run in runs] or [Held(schema.empty_table())])
+    return join_rows(*(_ParquetRows(schema, *run) for run in runs)) if runs else Held(schema.empty_table())
 
 
 def is_hidden(path: str, folder: str) -> bool:

@@ -50,7 +50,7 @@ class Raw(Stored):
         with open(self.file.path, "rb") as file:
             for number, line in enumerate(out):
                 file.seek(self._offset + (number * self.shape[0] + start) * step)
-                if file.readinto(line) != len(line):
+                if file.readinto(line.data) != len(line):
                     raise EOFError("it ends early")
         values = out.reshape(-1).view(self._stored_dtype)
         return values.reshape((stop - start, *self.shape[1:]), order="F" if self._fortran else "C")
@@ -133,7 +133,7 @@ class StoredRows(KeepsPlace):
         if self._band == 1:
             return self._stored.read(start, stop)
         self._stored.file.check()
-        first, rows = self.take_place(None) or (0, ())
+        first, rows = self.take_place(None) or (0, np.empty(0))
         while start < stop:
             if not first <= start < first + len(rows):
                 first, rows = start, self._stored.read(start, min(stop + -stop % self._band, self._end))

@@ -176,6 +176,7 @@ class DFrame(HasParts, Distributed):
         `("age", ">=", 18)` that must all hold (in a list of such lists, any one must).
         """
         self.sharded.check_current()
+        mask: Any
         if isinstance(condition, list) and condition and isinstance(condition[0], list | tuple):
             condition = arrow.pq.filters_to_expression(condition)
         if isinstance(condition, pc.Expression):

@@ -65,11 +65,26 @@ class _Numbers:
         self, columns: Sequence[_Column], row_shape: tuple[int, ...], dtype: np.dtype, rows: Rows, first: int
     ) -> None:
         self._columns, self._rows, self._first = columns, rows, first
+        self._is_uniform: bool | None = None
         self._names = list(dict.fromkeys(column.name for column in columns))
         self.shape, self.dtype, self.on_disk = (rows.length, *row_shape), dtype, rows.on_disk
 
+    def _uniform(self, table: Any) -> bool:
+        """Whether the table is several distinct columns of floats that need no cast."""
+        if self._is_uniform is None:
+            several = len(self._names) == len(self._columns) > 1 and self.dtype.char in "fd"
+            self._is_uniform = several and set(table.schema.types) == {pa.from_numpy_dtype(self.dtype)}
+        return self._is_uniform
+
     def read(self, start: int, stop: int) -> np.ndarray:
         table, count = self._rows.read(self._names, start, stop), stop - start
+        if self._uniform(table):  # One call for all the columns, where the loop below holds the GIL.
+            pieces = [
+                b.to_tensor(null_to_nan=True, row_major=False).to_numpy().T
+                for b in table.to_batches()
+                if len(b)
+            ]
+            return (pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)).T
         found = dict(zip(self._names, table.columns, strict=True))
         values = [_elements(found[column.name], column, self._first + start) for column in self._columns]
         if len(values) == 1:
