@@ -19,8 +19,8 @@ from gpudds.runtime.worker import check_cancelled, inside_worker
 from gpudds_kernels import resampling
 from gpudds_kernels.operations import Key
 
-BATCH_VALUES = 1 << 20
-"""A batch this large hides the cost of a call, and still fits the last cache."""
+BATCH_VALUES = 1 << 18
+"""A batch this large hides the cost of a call, and its temporaries stay in the cache."""
 
 LEAST_VALUES_PER_WORKER = 1 << 15
 MOST_SPARE_VALUES = 1 << 24

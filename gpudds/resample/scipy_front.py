@@ -64,7 +64,9 @@ def _seed(rng: Any, random_state: Any) -> int:
     # As in SciPy, a script that relies on `np.random.seed` stays repeatable.
     if source is None or source is np.random or isinstance(source, np.random.RandomState):
         return current_backend().agree(int((source or np.random).randint(1 << 63, dtype=np.uint64)))
-    return resolve_seed(source if isinstance(source, int | np.integer) else np.random.default_rng(source))
+    return resolve_seed(
+        int(source) if isinstance(source, int | np.integer) else np.random.default_rng(source)
+    )
 
 
 def _as_array(sample: Any) -> Any:
@@ -219,7 +221,7 @@ def bootstrap(
 
     `np.mean`, `np.median`, `np.var` and `np.std` run as built-in statistics, on the shards where they are.
     Any other function needs the whole samples; if it takes `axis`, it gets `batch` resamples at a time, by
-    default about a million values. Where BCa is undefined, it warns and gives a percentile interval.
+    default some 260,000 values. Where BCa is undefined, it warns and gives a percentile interval.
     """
     if not callable(statistic):
         raise TypeError(f"`statistic` must be a function, not {statistic!r}; gd.boot takes built-in ones")

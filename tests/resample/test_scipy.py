@@ -14,6 +14,7 @@ from scipy import stats
 import gpudds as gd
 from gpudds.resample import batched, calls
 from gpudds_kernels import resampling
+from gpudds_kernels.cpu.indices import _rows_by_block
 from tests.support import assert_same, layouts, peak_bytes
 
 RNG = np.random.default_rng(0)
@@ -88,7 +89,11 @@ def test_resamples_are_the_engines_draws(n):
     indices, counts = resampling.ordinary_indices(offsets, key, numbers), np.empty((300, n))
     resampling.fill_counts(counts, np.arange(n), n, key, numbers)
     assert_same([np.bincount(row, minlength=n) for row in indices], counts.astype(np.int64))
-    assert_same(resampling.ordinary_indices(offsets, key, numbers[-1:]), indices[-1:])
+    # One replicate alone takes the scalar sampler and the plain shuffle.
+    for r, row in enumerate(indices):
+        alone = _rows_by_block(offsets, key, numbers[r : r + 1])[0]
+        resampling.shuffle_runs(alone, offsets, key, numbers[r : r + 1])
+        assert alone.tolist() == row.tolist()
     items, out = np.arange(n) ** 2, np.empty_like(indices)
     resampling.fill_resamples(out, items, key, numbers)
     assert_same(out, items[indices])

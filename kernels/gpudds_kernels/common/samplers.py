@@ -7,6 +7,8 @@ from numba.extending import register_jitable
 
 from gpudds_kernels.common.philox import HALF, INTEGERS, LOW, SPLIT, Key, Word, random_words
 
+LEAST_REJECTION_MEAN = 10.0
+
 NORMAL_CENTRE = 0.425
 """`central_normal` serves probabilities within this of one half, and `tail_normal` the rest."""
 
@@ -119,7 +121,7 @@ def _stirling_error(k: float) -> float:
 
 
 @register_jitable
-def _log_mass_ratio(k: float, mode: float, n: float, odds: float) -> float:
+def log_mass_ratio(k: float, mode: float, n: float, odds: float) -> float:
     """log(P(k) / P(mode)), in a form that keeps its digits when n is large."""
     step = k - mode
     return (
@@ -131,27 +133,34 @@ def _log_mass_ratio(k: float, mode: float, n: float, odds: float) -> float:
     )
 
 
-@register_jitable
-def _binomial_by_rejection(n: float, p: float, key: Key, replicate: int, node: int) -> int:
-    """Transformed rejection (Hormann 1993, BTRS), for n p >= 10."""
+@register_jitable(forceinline=True, error_model="numpy")
+def proposal(n: float, p: float, first: Word, second: Word) -> tuple[float, float, bool]:
+    """One try of BTRS: a real to round down, its height under the hat, and whether the squeeze accepts it."""
     spread = math.sqrt(n * p * (1.0 - p))
     b = 1.15 + 2.53 * spread
     a = -0.0873 + 0.0248 * b + 0.01 * p
+    u = centred_uniform(first)
+    v = 1.0 - uniform(second)
+    edge = 0.5 - abs(u)
+    real = (2.0 * a / edge + b) * u + (n * p + 0.5)
+    height = v * (2.83 + 5.1 / b) * spread / (a / (edge * edge) + b)
+    return real, height, (edge >= 0.07) & (v <= 0.92 - 4.2 / b)
+
+
+@register_jitable
+def _binomial_by_rejection(n: float, p: float, key: Key, replicate: int, node: int) -> int:
+    """Transformed rejection (Hormann 1993, BTRS), for n p >= 10."""
     call = 0
     while True:
         first, second = random_words(key, SPLIT, replicate, node, call)
         call += 1
-        u = centred_uniform(first)
-        v = 1.0 - uniform(second)
-        edge = 0.5 - abs(u)
-        real = (2.0 * a / edge + b) * u + (n * p + 0.5)
+        real, height, squeezed = proposal(n, p, first, second)
         if real < 0.0 or real >= n + 1.0:
             continue
         k = int(real)
-        if edge >= 0.07 and v <= 0.92 - 4.2 / b:
+        if squeezed:
             return k
-        height = v * (2.83 + 5.1 / b) * spread / (a / (edge * edge) + b)
-        if math.log(height) <= _log_mass_ratio(float(k), float(int((n + 1.0) * p)), n, p / (1.0 - p)):
+        if math.log(height) <= log_mass_ratio(float(k), float(int((n + 1.0) * p)), n, p / (1.0 - p)):
             return k
 
 
@@ -173,6 +182,6 @@ def _binomial_by_inversion(n: float, p: float, key: Key, replicate: int, node: i
 def binomial(trials: int, p: float, key: Key, replicate: int, node: int) -> int:
     """The number of successes in `trials`, for 0 <= p <= 1/2."""
     n = float(trials)
-    if n * p >= 10.0:
+    if n * p >= LEAST_REJECTION_MEAN:
         return _binomial_by_rejection(n, p, key, replicate, node)
     return _binomial_by_inversion(n, p, key, replicate, node)

@@ -12,9 +12,9 @@ from gpudds_kernels.common.draws import (
     left_size,
     position,
     position_words,
-    right_draws,
 )
 from gpudds_kernels.common.philox import Key
+from gpudds_kernels.cpu.splits import split_node
 from gpudds_kernels.operations import BLOCK_ROWS
 
 CALLS_AT_ONCE = 16
@@ -54,8 +54,9 @@ def walk_to(walk: Any, row: int, key: Key, replicates: Any) -> tuple[int, int, A
             nodes[-1, 0] = top
             return start, size, draws[top]
         else:
+            split_node(draws[top], start, size, key, replicates, draws[top + 1])
             for r in range(len(replicates)):
-                right = right_draws(draws[top, r], start, size, key, replicates[r])
+                right = draws[top + 1, r]
                 draws[top + 1, r] = draws[top, r] - right
                 draws[top, r] = right
             left = left_size(size)

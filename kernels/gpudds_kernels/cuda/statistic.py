@@ -136,4 +136,4 @@ def accelerated(call: Call, dtype: np.dtype) -> _Accelerated | None:
     parts = call.function, call.form, call.takes_draw, data.ndim, *options
     types = signature(data.dtype, dtype, call.takes_draw)
     made = _kernel_if_it_compiles(cupy.cuda.Device().id, types, repr(options), *parts)
-    return made and _Accelerated(call, made)
+    return None if made is None else _Accelerated(call, made)

@@ -1,0 +1,99 @@
+"""Split a small node's draws for many replicates at once, with the very results of `right_draws`.
+
+A small sample spends most of its time on these binomials. Here the generator runs in vectors across the
+replicates, and tables replace the logarithms. A draw too near a table's edge goes to the scalar sampler.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba.extending import register_jitable
+
+from gpudds_kernels.common.draws import left_size, right_draws
+from gpudds_kernels.common.philox import SPLIT, Key, random_words
+from gpudds_kernels.common.samplers import LEAST_REJECTION_MEAN, log_mass_ratio, proposal, uniform
+
+MOST_ROWS = 256
+LEAST_REPLICATES = 256
+"""Fewer replicates would not repay the tables."""
+
+TERMS = 32
+DOUBT = 1e-9
+
+
+@register_jitable
+def _distribution_functions(p: float, least: int, most: int) -> Any:
+    table = np.full((most - least + 1, TERMS), 2.0)
+    for trials in range(least, most + 1):
+        mass, total = (1.0 - p) ** trials, 0.0
+        for k in range(min(TERMS, trials + 1)):
+            total += mass
+            table[trials - least, k] = total
+            mass *= p / (1.0 - p) * (trials - k) / (k + 1)
+    return table
+
+
+@register_jitable
+def _by_inversion(draws: Any, p: float, key: Key, node: int, replicates: Any, out: Any) -> None:
+    least, most = draws.min(), min(draws.max(), int(LEAST_REJECTION_MEAN / p) + 1)
+    if least > most:
+        return
+    table, uniforms = _distribution_functions(p, least, most), np.empty(len(draws))
+    for r in range(len(draws)):
+        uniforms[r] = uniform(random_words(key, SPLIT, replicates[r], node, 0)[0])
+    for r in range(len(draws)):
+        row, u, k = np.uint64(min(draws[r], most) - least), uniforms[r], np.uint64(0)
+        for step in (16, 8, 4, 2, 1):
+            k += np.uint64(step) * np.uint64(u - DOUBT > table[row, k + np.uint64(step - 1)])
+        sure = (u + DOUBT < table[row, k]) & (draws[r] * p < LEAST_REJECTION_MEAN)
+        out[r] = np.int64(k) if sure else -1
+
+
+@register_jitable
+def _by_rejection(draws: Any, p: float, key: Key, node: int, replicates: Any, out: Any) -> None:
+    least, most = draws.min(), draws.max()
+    waiting, count = np.empty(len(draws) + 1, np.uint64), 0
+    for r in range(len(draws)):
+        waiting[count] = r
+        count += draws[r] * p >= LEAST_REJECTION_MEAN
+    if not count:
+        return
+    # Column k + 1 is P(k) / P(mode), once it is known. A proposal out of range meets the 0 in column 0.
+    ratios = np.full((most - least + 1, most + 2), -1.0)
+    numbers, trials = np.empty(count, np.int64), np.empty(count)
+    columns, heights, call = np.empty(count, np.uint64), np.empty(count), 0
+    while count:
+        for j in range(count):
+            numbers[j], trials[j] = replicates[waiting[j]], draws[waiting[j]]
+        for j in range(count):
+            first, second = random_words(key, SPLIT, numbers[j], node, call)
+            real, height, squeezed = proposal(trials[j], p, first, second)
+            inside = (real >= 0.0) & (real < trials[j] + 1.0)
+            columns[j] = np.int64(real if inside else -1.0) + 1
+            heights[j] = (0.0 if squeezed else height) if inside else 1.0
+        left = 0
+        for j in range(count):
+            n, r = trials[j], waiting[j]
+            row, k = np.uint64(np.int64(n) - least), np.int64(columns[j]) - 1
+            if ratios[row, columns[j]] < 0:
+                mode, odds = float(int((n + 1.0) * p)), p / (1.0 - p)
+                ratios[row, columns[j]] = math.exp(log_mass_ratio(float(k), mode, n, odds)) if k >= 0 else 0.0
+            ratio = ratios[row, columns[j]]
+            out[r] = k if heights[j] < ratio * (1 - DOUBT) else -1
+            waiting[np.uint64(left)] = r
+            left += heights[j] > ratio * (1 + DOUBT)
+        count, call = left, call + 1
+
+
+@register_jitable
+def split_node(draws: Any, start: int, size: int, key: Key, replicates: Any, right: Any) -> None:
+    """Set `right` to each replicate's `right_draws`."""
+    right[:] = -1
+    if len(draws) >= LEAST_REPLICATES and size < MOST_ROWS:
+        left = left_size(size)
+        _by_inversion(draws, (size - left) / size, key, start + left, replicates, right)
+        _by_rejection(draws, (size - left) / size, key, start + left, replicates, right)
+    for r in range(len(draws)):
+        if right[r] < 0:
+            right[r] = right_draws(draws[r], start, size, key, replicates[r])
