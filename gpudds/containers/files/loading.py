@@ -85,7 +85,7 @@ def _open(path: str, key: str | None) -> tuple[Any, Names]:
             if not hasattr(root, "dtype"):
                 root = require("zarr", "io").open_group(Path(path), mode="r", use_consolidated=False)
                 root = root[_chosen_key(path, root, key)]
-            return _described(root, lambda array: Zarr(os.path.join(path, array.path), array))
+            return _described(root, lambda array: Zarr(str(Path(path, array.path)), array))
     file = Opened.now(path)
     with file.reading(), open(path, "rb") as stream:
         if stream.read(6) == b"\x93NUMPY" or path.endswith(".npy"):
