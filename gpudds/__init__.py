@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gpudds import bsp, graph, linalg
+from gpudds import bsp, graph, linalg, stream
 from gpudds.containers import random
 from gpudds.containers.creation import asarray, collect
 from gpudds.containers.darray import DArray
@@ -121,6 +121,7 @@ __all__ = [
     "shutdown",
     "spmd",
     "stats",
+    "stream",
     "tsboot",
     "use_backend",
     "zeros",

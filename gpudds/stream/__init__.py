@@ -1,0 +1,1 @@
+"""Mergeable sketches, pipelines and task graphs for streams."""
