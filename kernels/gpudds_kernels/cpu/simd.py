@@ -71,17 +71,23 @@ def multiply_add(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value) -
     return builder.call(function, [a, b, c])
 
 
-def emit_prefetch(builder: ir.IRBuilder, address: ir.Value) -> None:
+def emit_prefetch(builder: ir.IRBuilder, address: ir.Value, locality: int = 2) -> None:
     byte_pointer = ir.IntType(8).as_pointer()
     signature = ir.FunctionType(ir.VoidType(), [byte_pointer, I32, I32, I32])
     function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-    builder.call(function, [builder.inttoptr(address, byte_pointer), I32(0), I32(2), I32(1)])
+    builder.call(function, [builder.inttoptr(address, byte_pointer), I32(0), I32(locality), I32(1)])
 
 
 @intrinsic
 def prefetch(typing: Any, address: Any) -> Any:
     """Start loading the cache line at `address`, which need not be valid."""
     return types.void(types.int64), lambda context, builder, _, arguments: emit_prefetch(builder, *arguments)
+
+
+@intrinsic
+def prefetch_near(typing: Any, address: Any) -> Any:
+    """Into the first cache, where `prefetch` stops at the second."""
+    return types.void(types.int64), lambda context, builder, _, given: emit_prefetch(builder, given[0], 3)
 
 
 class Vector(types.Type):
