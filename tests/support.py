@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -61,3 +62,14 @@ def run_script(source, timeout=200, **variables):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def peak_bytes(function):
+    """The most memory that Python, NumPy and Numba hold at once during a call, once it is warm."""
+    function()
+    tracemalloc.start()
+    try:
+        function()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
