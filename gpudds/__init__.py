@@ -36,6 +36,7 @@ from gpudds.runtime.backend import Backend
 from gpudds.runtime.errors import (
     BackendError,
     DeviceError,
+    DeviceMemoryError,
     FileError,
     GpuddsError,
     MissingExtraError,
@@ -78,6 +79,7 @@ __all__ = [
     "DFrame",
     "DList",
     "DeviceError",
+    "DeviceMemoryError",
     "FileError",
     "GpuddsError",
     "MissingExtraError",

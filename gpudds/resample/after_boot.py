@@ -10,12 +10,13 @@ import numpy as np
 from gpudds.containers.labelled import pandas_frame, text_table
 from gpudds.resample.errors import warn
 from gpudds.resample.intervals import by_output
-from gpudds.resample.schemes import Scheme, scratch_values
+from gpudds.resample.schemes import Scheme
 from gpudds.resample.sources import Draws, Source
 from gpudds.runtime.arguments import checked_flag, checked_number
 from gpudds.runtime.backend import Task
 from gpudds.runtime.errors import require
 from gpudds.runtime.selection import current_backend
+from gpudds.runtime.tiles import scratch_values
 from gpudds.runtime.worker import check_cancelled
 from gpudds_kernels.arrays import to_host
 from gpudds_kernels.operations import BLOCK_ROWS

@@ -10,16 +10,12 @@ import numpy as np
 
 from gpudds.resample.sharing import ALIGNMENT, divide_replicates
 from gpudds.runtime.selection import current_backend
-from gpudds.runtime.tiles import SCRATCH_BYTES, batches
+from gpudds.runtime.tiles import batches, scratch_values
 from gpudds.runtime.worker import check_cancelled, current_device
 from gpudds_kernels import resampling
 from gpudds_kernels.arrays import Array, device_namespace, to_device, to_host
 from gpudds_kernels.operations import BLOCK_ROWS, Key, resampled_sums
 from gpudds_kernels.resampling import stratum_key
-
-
-def scratch_values() -> int:
-    return SCRATCH_BYTES[current_device().partition(":")[0]] // 8
 
 
 def _new_weights(units: np.ndarray, replicates: np.ndarray) -> Array:

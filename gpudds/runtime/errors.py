@@ -12,6 +12,10 @@ class DeviceError(GpuddsError):
     """A GPU that was asked for cannot be used."""
 
 
+class DeviceMemoryError(DeviceError, MemoryError):
+    """A GPU has too little free memory for a task, even in small tiles."""
+
+
 class BackendError(GpuddsError):
     """A backend is closed, is not the one that holds an array, or cannot do the work."""
 

@@ -7,6 +7,7 @@ CSR matrices. Such an object's `nnz` only sizes its tiles, so an estimate will d
 from collections.abc import Iterator
 from typing import Any
 
+from gpudds.runtime.device_memory import shrinkage
 from gpudds.runtime.worker import check_cancelled, current_device
 from gpudds_kernels.arrays import Compressed, device_of
 from gpudds_kernels.csr import Csr
@@ -34,7 +35,7 @@ def sparse_tile_rows(shard: Any) -> int:
     device = current_device()
     in_place = isinstance(shard, Compressed) and device_of(shard) == device
     entries = VIEWED_ENTRIES[device.partition(":")[0]] if in_place else COPIED_ENTRIES
-    return max(entries * shard.shape[0] // max(shard.nnz, shard.shape[0], 1), 1)
+    return max(entries // shrinkage() * shard.shape[0] // max(shard.nnz, shard.shape[0], 1), 1)
 
 
 def sparse_tiles(shard: Any, first_row: int = 0, most_rows: int | None = None) -> Iterator[tuple[int, Csr]]:

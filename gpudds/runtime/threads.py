@@ -11,6 +11,7 @@ from typing import Any
 
 from gpudds.runtime.backend import Backend, Ref, Task
 from gpudds.runtime.cancellation import Cancellation
+from gpudds.runtime.device_memory import call_within_memory
 from gpudds.runtime.devices import local_devices
 from gpudds.runtime.errors import Cancelled
 from gpudds.runtime.processes import pool_is_usable, run_in_processes
@@ -44,7 +45,7 @@ class _Job(Cancellation):
         for number in numbers:
             check_cancelled()
             task = self.tasks[number]
-            self.results[number] = task.function(*task.refs)
+            self.results[number] = call_within_memory(task.function, *task.refs)
 
     def work(self, device: str, numbers: list[int]) -> None:
         try:
@@ -100,7 +101,7 @@ class ThreadsBackend(Backend):
     def run(self, tasks: Sequence[Task]) -> list[Any]:
         self.check_open()
         if len(tasks) <= 1 or inside_worker():
-            return [execute(self.devices[task.worker], task.function, task.refs) for task in tasks]
+            return [execute(self.devices[t.worker], call_within_memory, (t.function, *t.refs)) for t in tasks]
         shares: dict[int, list[int]] = {}
         for number, task in enumerate(tasks):
             shares.setdefault(task.worker, []).append(number)

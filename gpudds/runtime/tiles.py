@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from gpudds.runtime.device_memory import shrinkage
 from gpudds.runtime.sparse_tiles import COPIED_ENTRIES, is_sparse, sparse_tiles
 from gpudds.runtime.worker import check_cancelled, current_device
-from gpudds_kernels.arrays import KERNEL_DTYPES, Array, activated, device_of, is_array, to_device
+from gpudds_kernels.arrays import CPU, KERNEL_DTYPES, Array, activated, device_of, is_array, to_device
 
 SCRATCH_BYTES = {"cpu": 4 << 20, "cuda": 32 << 20}
 """The size of a tile that is copied, or of the scratch that is made from one."""
@@ -28,6 +29,16 @@ STEPS_PER_CALL = {"cpu": 1 << 28, "cuda": 1 << 36}
 
 def _device_kind() -> str:
     return current_device().partition(":")[0]
+
+
+def scratch_values() -> int:
+    """The number of float64 values in this worker's scratch."""
+    return SCRATCH_BYTES[_device_kind()] // (8 * shrinkage())
+
+
+def view_values() -> int:
+    """A kernel's own scratch grows with its tile, so these tiles shrink too when memory is short."""
+    return VIEW_VALUES[_device_kind()] if shrinkage() == 1 else scratch_values()
 
 
 def _readable(shard: Any) -> bool:
@@ -45,9 +56,8 @@ def tiles(
     global multiples of `align`. A sparse shard gives `Csr` tiles, cut anywhere.
     """
     device = current_device()
-    kind = _device_kind()
     if is_sparse(shard):  # Scratch may be as large as the stored values, so that a tile repays its merge.
-        room = max(SCRATCH_BYTES[kind] // 8, min(shard.nnz, COPIED_ENTRIES))
+        room = max(scratch_values(), min(shard.nnz, COPIED_ENTRIES))
         yield from sparse_tiles(
             shard, first_row, max(room // scratch_columns, min_rows) if scratch_columns else None
         )
@@ -55,12 +65,12 @@ def tiles(
     columns = max(prod(shard.shape[1:]), 1)
     in_place = _readable(shard) and device_of(shard) == device
     scratch_columns += 0 if in_place else columns
-    rows = SCRATCH_BYTES[kind] // (8 * scratch_columns) if scratch_columns else VIEW_VALUES[kind] // columns
+    rows = scratch_values() // scratch_columns if scratch_columns else view_values() // columns
     rows = max(max(rows, min_rows) // align, 1) * align
     length = shard.shape[0]
     cuts = [0, *range(rows - first_row % align, length, rows), length] if length else []
     # CPU workers fill the cores, so a reader thread would slow them; the system reads ahead for them.
-    ahead = kind != "cpu" and len(cuts) > 2 and getattr(shard, "on_disk", False)
+    ahead = device != CPU and len(cuts) > 2 and getattr(shard, "on_disk", False)
     read = _read_ahead if ahead else _read_in_turn
     for start, tile in read(shard, cuts):
         check_cancelled()

@@ -303,9 +303,10 @@ cupy = namespace(
     ndarray=ndarray,
     asnumpy=_asnumpy,
     from_dlpack=_from_dlpack,
+    get_default_memory_pool=real_cupy.get_default_memory_pool,
     linalg=namespace(real_cupy.linalg, np.linalg),
     random=namespace(real_cupy.random, None, default_rng=_generator),
-    cuda=namespace(real_cupy.cuda, None, Device=Device),
+    cuda=namespace(real_cupy.cuda, None, Device=Device, memory=real_cupy.cuda.memory),
 )
 
 

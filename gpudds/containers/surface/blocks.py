@@ -45,8 +45,7 @@ def read(shard: Any, axis: int = 0, span: slice | None = None) -> Array:
 
 def block_spans(length: int, width: int, *, in_place: bool = False, least: int = 1) -> Iterator[slice]:
     """Cut `length` rows of `width` values. Work that is not `in_place` needs a few blocks of scratch."""
-    kind = current_device().partition(":")[0]
-    values = tiles.VIEW_VALUES[kind] if in_place else tiles.SCRATCH_BYTES[kind] // 16
+    values = tiles.view_values() if in_place else tiles.scratch_values() // 2
     rows = max(values // max(width, 1), least)
     for start in range(0, length, rows):
         check_cancelled()

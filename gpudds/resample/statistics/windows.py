@@ -16,9 +16,9 @@ from gpudds.bsp.mapping import map_merge
 from gpudds.containers.labels import zipped
 from gpudds.containers.selection import values_at_ranks
 from gpudds.resample.sample import Columns
-from gpudds.resample.schemes import Scheme, scratch_values
+from gpudds.resample.schemes import Scheme
 from gpudds.resample.sharing import divide_replicates
-from gpudds.runtime.tiles import tiles
+from gpudds.runtime.tiles import scratch_values, tiles
 from gpudds.runtime.worker import check_cancelled, current_device
 from gpudds_kernels.arrays import Array, device_namespace, namespace, to_host
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from gpudds.runtime.dask.channel import DaskChannel, Post, Share
 from gpudds.runtime.dask.wire import KEEP, PEERS, Disrupted, Reply, failure_in, packed, reply_for, unpacked
+from gpudds.runtime.device_memory import call_within_memory
 from gpudds.runtime.devices import own_device
 from gpudds.runtime.errors import Cancelled
 from gpudds.runtime.pickling import dumps, loads
@@ -77,10 +78,13 @@ class Station:
 
     def _call_all(self, order: dict[str, Any], held: dict[Any, Any], channel: DaskChannel | None) -> Any:
         bundles = [loads(unpacked(bundle)) for bundle in order["bundles"]]
-        first, results = [] if channel is None else [channel], []
+        results = []
         for bundle, index, places in order["calls"]:
             check_cancelled()
-            results.append(bundles[bundle][index](*first, *self._arguments(places, held)))
+            function, arguments = bundles[bundle][index], self._arguments(places, held)
+            results.append(
+                call_within_memory(function, *arguments) if channel is None else function(channel, *arguments)
+            )
         if channel is not None:
             channel.leave()
         return results if order["kind"] == KEEP else packed(dumps(results, "a task's result"))

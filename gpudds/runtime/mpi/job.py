@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
+from gpudds.runtime.device_memory import call_within_memory
 from gpudds.runtime.errors import BackendError, Cancelled
 from gpudds.runtime.mpi.interrupts import Interrupts
 from gpudds.runtime.mpi.post import Frames, Post
@@ -146,15 +147,13 @@ class Job:
     def _run_calls(self, read_share: Callable[[], Share], store: dict[int, Any]) -> list[Any]:
         share = read_share()
         borrowed = self._borrow(share, store)
-        channel = [self] * share.peers
         results = []
         try:
             for function, keys, result_key in share.calls:
                 self._interrupts.allowed = True
                 check_cancelled()
-                result = function(
-                    *channel, *[borrowed[key] if key in borrowed else store[key] for key in keys]
-                )
+                held = [borrowed[key] if key in borrowed else store[key] for key in keys]
+                result = function(self, *held) if share.peers else call_within_memory(function, *held)
                 if result_key is not None:
                     store[result_key], result = result, None
                 results.append(on_host(result))
