@@ -21,7 +21,7 @@ def uniform(n, edges, weighted=False):
 
 
 def skewed(n, edges):
-    """Degrees with a power-law tail, and edges mostly between nearby vertices, as on the web. It mixes slowly."""
+    """Power-law degrees, and edges mostly between nearby vertices, as on the web. It mixes slowly."""
     rng = np.random.default_rng(0)
     sources = rng.permutation(n)[(n * rng.random(edges) ** 2).astype(int)]
     nearby = (sources + rng.integers(-500, 500, edges)) % n

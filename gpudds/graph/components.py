@@ -10,7 +10,7 @@ from gpudds.graph.engine import run_program
 from gpudds.graph.vertices import Vertices
 from gpudds.runtime.arguments import checked_flag
 from gpudds_kernels.arrays import Array, namespace
-from gpudds_kernels.graph_operations import distinct, least_connected, least_joined, numbered
+from gpudds_kernels.graph_operations import distinct, least_connected, least_joined, numbered, taken
 
 Links = tuple[Array, Array, int]
 """Two arrays of vertices, each of which is connected to its partner in the other, and the graph's order."""
@@ -54,18 +54,18 @@ def _label_by_least(v: Vertices) -> Array | None:
     present = distinct(xp.concatenate([pieces, v.values]), order)
     renamed = present.copy()
     renamed[numbered(pieces, present, order)] = roots
-    return renamed[numbered(v.values, present, order)]
+    return taken(renamed, numbered(v.values, present, order))
 
 
 def connected_components(adjacency: Any, *, return_run: bool = False) -> tuple[Any, ...]:
-    """The number of components, and each vertex's: int32, (n,), numbered in the order of their first vertices.
+    """The number of components, and each vertex's: int32, (n,), in the order of their first vertices.
 
     An edge joins its ends whatever its direction, so a directed graph's components are its weak ones. Every
     worker gets a pair of numbers for each piece that continues on another worker. `return_run` adds the
     `PregelRun` to the result.
     """
     return_run = checked_flag("return_run", return_run)
-    done = run_program(as_graph(adjacency, either_way=True), _label_by_least, 0, None, {"links": _merged})
+    done = run_program(as_graph(adjacency, either_way=True), _label_by_least, False, None, {"links": _merged})
     least = done.values
     firsts = np.flatnonzero(least == np.arange(len(least), dtype=np.int32))
     labels = like_adjacency(adjacency, numbered(least, firsts, len(least)), "component")

@@ -72,7 +72,8 @@ def _run_vertices(peer: Peer, job: _Job, rows: Csr, *given: Any) -> Any:
     arrays = [each.copy() if np.ndim(each) else peer.xp.full(len(rows), each) for each in given]
     values = arrays[0] if job.names is None else dict(zip(job.names, arrays, strict=True))
     vertices = Vertices(peer, Partition(rows, job.bounds, peer.rank), values, job.how, job.aggregators)
-    program, busy = job.program() if isclass(job.program) else job.program, True
+    program: Any = job.program() if isclass(job.program) else job.program
+    busy = True
     while busy and vertices.superstep < job.most_supersteps:
         busy = vertices._finish_superstep(program(vertices))
     return vertices.values, vertices.aggregated if peer.rank == 0 else None, not busy

@@ -32,21 +32,29 @@ def _in_order(batches: Sequence[Batch], how: int | None, bound: int) -> Batch:
     keys, values = batches[0] if len(batches) == 1 else map(xp.concatenate, zip(*batches, strict=True))
     if (keys[1:] > keys[:-1]).all():
         return keys, values
-    if how is None:
-        order = keys.argsort(kind="stable")
-        return keys[order], values[order]
-    present = kernels.distinct(keys, bound)
-    groups = kernels.numbered(keys, present, bound)
+    if how is not None and bound <= len(keys):
+        present = kernels.distinct(keys, bound)
+        groups = kernels.numbered(keys, present, bound)
+    else:
+        # Several times as fast as NumPy's stable argsort.
+        packed = xp.sort((keys.astype(np.uint64) << 33) | xp.arange(len(keys), dtype=np.uint64))
+        keys, values = (packed >> 33).astype(np.int32), values[(packed & (2**33 - 1)).view(np.int64)]
+        firsts = xp.concatenate([xp.ones(1, bool), keys[1:] != keys[:-1]])
+        if how is None or firsts.all():
+            return keys, values
+        present, groups = keys[firsts], firsts.cumsum(dtype=np.int32) - 1
     return present, _by_column(lambda each: kernels.folded_groups(each, groups, len(present), how), values)
 
 
 def _common_form(one: Array | None, other: Array) -> Array:
     """An empty host array with the type and width that can hold the messages of both."""
-    if one is not None and one.shape[1:] != other.shape[1:]:
+    if one is None:
+        return np.empty((0, *other.shape[1:]), other.dtype)
+    if one.shape[1:] != other.shape[1:]:
         raise ValueError(
             f"a superstep's messages must all have one shape, not {one.shape[1:]} and {other.shape[1:]}"
         )
-    return np.empty((0, *other.shape[1:]), np.result_type(other.dtype, (other if one is None else one).dtype))
+    return np.empty((0, *other.shape[1:]), np.promote_types(one.dtype, other.dtype))
 
 
 class Inbox:
@@ -172,7 +180,8 @@ class Post:
                 self._ends[rank] = ends
             batches += [*((self._ends[rank], values) for values in spread), *addressed]
         for theirs in forms:
-            form = form if theirs is None else _common_form(form, theirs)
+            if theirs is not None:
+                form = theirs if form is None else _common_form(form, theirs)
         self._last_form = self._last_form if form is None else form
         inbox = Inbox(self._part, self._how, self._last_form, self._whole, batches)
         self._start_superstep()

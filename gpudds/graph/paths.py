@@ -34,8 +34,8 @@ class _Search:
     """Each superstep settles what lies within a stride of the nearest vertex that still waits anywhere.
 
     A vertex is settled again if a shorter path comes in from another worker. The stride grows while that is
-    rare, and shrinks when it is not. A distance is the least sum along any path, added in the path's order, so
-    the stride and the layout never change a bit of it.
+    rare, and shrinks when it is not. A distance is the least sum along any path, added in the path's order,
+    so the stride and the layout never change a bit of it.
     """
 
     def __init__(self, sources: np.ndarray, unweighted: bool, limit: float) -> None:
@@ -46,6 +46,8 @@ class _Search:
         self.search = search(edges, part.own.start, self.unweighted)
         own = self.sources[(self.sources >= part.first) & (self.sources < part.first + len(v))]
         self.search.offer(v.xp.asarray(own - part.first + part.own.start, np.int32), v.xp.zeros(len(own)))
+        # A ball that grows exponentially would outrun any stride, so its offers end the superstep too.
+        self.most_offers = SETTLES_PER_SUPERSTEP
         self.stride = np.inf if v.peer.size == 1 else self._first_stride(v, edges)
 
     def _first_stride(self, v: Vertices, edges: Csr) -> float:
@@ -53,7 +55,7 @@ class _Search:
         sample = sample[(sample > 0) & (sample < np.inf)].astype(np.float64)
         return v.peer.allreduce(float(np.quantile(sample, 0.1)) if len(sample) else np.inf, "min")
 
-    def _adapt(self, settled: int, repeated: int, held: bool) -> None:
+    def _adapt(self, held: bool, settled: int, repeated: int) -> None:
         if repeated > settled / 4 + SETTLES_PER_SUPERSTEP:
             self.stride /= 4
         elif (
@@ -70,14 +72,16 @@ class _Search:
         else:
             places, offers = v.inbox
             self.search.offer(places + part.own.start, offers)
-            self._adapt(*v.aggregated["work"], v.aggregated["held"])
+            self._adapt(v.aggregated["held"], *v.aggregated["work"])
             start = v.aggregated["nearest"]
-        progress = self.search.relax(min(start + self.stride, self.limit))
+        horizon = min(start + self.stride, self.limit)
+        progress = self.search.relax(horizon, self.most_offers)
+        self.most_offers += max(progress.settled, len(progress.slots)) // 8
         offers = self.search.distances[progress.slots]
         v.send_to(part.vertices_in(progress.slots), offers)
         v.aggregate("nearest", min(progress.nearest, float(offers.min()) if len(offers) else np.inf))
         v.aggregate("work", (progress.settled, progress.repeated))
-        v.aggregate("held", progress.nearest < np.inf)
+        v.aggregate("held", horizon < progress.nearest < np.inf)
         # A worker's vertices halt together, once none on any worker waits.
         if v.peer.size == 1 or start > self.limit or start == np.inf:
             v.vote_to_halt()
@@ -108,7 +112,7 @@ class _FewestHops(_Search):
 
 
 def _choose_predecessors(unweighted: bool, measure: str, v: Vertices) -> Array | None:
-    """Each vertex takes the first one that comes just before it on a shortest path, and is less by `measure`."""
+    """Each vertex takes the first that comes just before it on a shortest path, and is less by `measure`."""
     if v.superstep:
         v.vote_to_halt()
         return v.xp.where(v.received, v.messages, NO_PREDECESSOR).astype(np.int32)
@@ -126,7 +130,8 @@ def _run_search(graph: Graph, program: _Search, values: Any = False) -> PregelRu
     done = run_program(graph, program, values, "min", _AGGREGATORS, most)
     if done.converged:
         return done
-    return replace(run_program(graph.gathered(), program, values, "min", _AGGREGATORS), supersteps=most + 1)
+    alone = run_program(graph.gathered(), program, values, "min", _AGGREGATORS)
+    return replace(alone, supersteps=done.supersteps + alone.supersteps)
 
 
 def _predecessors(graph: Graph, sources: np.ndarray, unweighted: bool, distances: np.ndarray) -> np.ndarray:
@@ -165,12 +170,12 @@ def shortest_paths(
 ) -> Any:
     """The least total weight of a path from `source` to each vertex, or infinity: float64, (n,).
 
-    Entry (i, j) of `adjacency` is the length of the edge i -> j. As in SciPy's `dijkstra`, a list of k sources
-    gives (k, n), or with `min_only` the distance from the nearest; and distances over `limit` are infinite.
-    `return_predecessors` adds each vertex's last step on such a path, or -9999, and `return_run` the
-    `PregelRun` of the last search.
+    Entry (i, j) of `adjacency` is the length of the edge i -> j. As in SciPy's `dijkstra`, a list of k
+    sources gives (k, n), or with `min_only` the distance from the nearest; and distances over `limit` are
+    infinite. `return_predecessors` adds each vertex's last step on such a path, or -9999, and `return_run`
+    the `PregelRun` of the last search.
 
-    Edges stay on their workers, unless the paths cross between those so often that one worker would be quicker:
+    Edges stay on their workers, unless the paths cross between those so often that one would be quicker:
     a graph of up to 2^27 edges is then gathered on one. `directed=False` makes a copy of twice the size.
     """
     unweighted, min_only = checked_flag("unweighted", unweighted), checked_flag("min_only", min_only)

@@ -42,6 +42,8 @@ class _PageRank:
     def __init__(self, graph: Graph, weighted: bool, damping: float, tol: float) -> None:
         self.damping, self.tol = damping, tol
         self.weighted = weighted and not 0 < graph.lightest == graph.heaviest
+        self.stranded = 0.0
+        """The last change's sum over the vertices with no way out."""
 
     def _start(self, v: Vertices) -> None:
         xp, rows = v.xp, v.partition.rows
@@ -70,7 +72,7 @@ class _PageRank:
             inflow, extra, scale = v.messages, self.outlet, damping * self.stranded
         sums = rank_step(inflow, damping, extra, scale, self.reciprocals, self.ranks)
         # An aggregator would tell the same a superstep later, after a needless pass over the edges.
-        change, self.stranded = v.peer.allreduce(sums)
+        change, self.stranded = v.peer.allreduce(sums) if v.peer.size > 1 else sums
         # Each later change is at most `damping` times the one before, which bounds their sum.
         error = change * damping / (1 - damping) if damping < 1 else change
         v.aggregate("error", error)
@@ -107,13 +109,13 @@ def pagerank(
 ) -> Any:
     """Each vertex's share of a long random walk: float64, (n,), summing to 1.
 
-    Entry (i, j) of `adjacency` weighs the edge i -> j. With the chance `damping` the walk follows an edge, and
-    otherwise it restarts at a vertex drawn by `personalization`. From a vertex with no outgoing weight it goes
-    to one drawn by `dangling`, which defaults to `personalization`, as does the first guess `nstart`. Each is
-    a weight for every vertex, or a dict of some vertices' weights.
+    Entry (i, j) of `adjacency` weighs the edge i -> j. With the chance `damping` the walk follows an edge,
+    and otherwise it restarts at a vertex drawn by `personalization`. From a vertex with no outgoing weight it
+    goes to one drawn by `dangling`, which defaults to `personalization`, as does the first guess `nstart`.
+    Each is a weight for every vertex, or a dict of some vertices' weights.
 
-    `tol` bounds the 1-norm of the error, whatever the number of vertices. If `max_iter` steps do not reach it,
-    this raises `ConvergenceError`. `return_run` gives (ranks, the `PregelRun`).
+    `tol` bounds the 1-norm of the error, whatever the number of vertices. If `max_iter` steps do not reach
+    it, this raises `ConvergenceError`. `return_run` gives (ranks, the `PregelRun`).
     """
     damping, tol = checked_number("damping", damping, 0), checked_number("tol", tol, 0)
     if damping > 1:

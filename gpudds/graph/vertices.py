@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpudds.bsp.operators import Operator
-from gpudds.bsp.packing import own_copy
+from gpudds.bsp.packing import Packer, opened, own_copy
 from gpudds.bsp.peer import Peer
 from gpudds.graph.mail import Post
 from gpudds.graph.partition import Partition, lazy
@@ -43,7 +43,7 @@ class Vertices:
         self.values = values
         """Each vertex's value: an array with a row for each, or a dict of such arrays."""
         self.superstep = 0
-        self._aggregators = aggregators
+        self._aggregators, self._packer = aggregators, Packer(stage=False)
         self._contributions: dict[str, Any] = {}
         self.aggregated = self._aggregated([])
         """By name, each aggregator's result from the previous superstep."""
@@ -190,7 +190,9 @@ class Vertices:
         if name not in self._aggregators:
             raise ValueError(f"there is no aggregator {name!r}; pregel was given {list(self._aggregators)}")
         fold = self._aggregators[name]
-        if isinstance(fold, Operator):
+        if not isinstance(fold, Operator):
+            value = opened(self._packer.capture(value, "an aggregator's value"))
+        elif type(value) is not float:
             value = fold.prepared(value)
             if is_array(value) and value.ndim:
                 if not len(value):
@@ -240,13 +242,16 @@ class Vertices:
         awake = self._stayed and len(self) > 0 if isinstance(self._stayed, bool) else bool(self._stayed.any())
         self._halting = False
         notice, self._contributions = (awake or post.sent, post.form, self._contributions), {}
-        outgoing = post.outgoing()
-        for rank, (ends, spread, batches) in enumerate(outgoing):
-            self.peer.send(rank, notice)
-            self.peer.send(rank, None if rank == self.peer.rank else (ends, spread, batches))
-        self.peer.sync()
-        busy, forms, contributions = zip(*self.peer.messages[::2], strict=True)
-        incoming = [letters or outgoing[self.peer.rank] for letters in self.peer.messages[1::2]]
+        peer, outgoing = self.peer, post.outgoing()
+        for rank, letters in enumerate(outgoing):
+            if rank != peer.rank:
+                peer.send(rank, notice)
+                peer.send(rank, letters)
+        peer.sync()
+        notices, incoming = peer.messages[::2], peer.messages[1::2]
+        notices.insert(peer.rank, notice)
+        incoming.insert(peer.rank, outgoing[peer.rank])
+        busy, forms, contributions = zip(*notices, strict=True)
         self._inbox, self.aggregated = post.deliver(incoming, forms), self._aggregated(list(contributions))
         self.superstep += 1
         return any(busy)

@@ -38,7 +38,7 @@ def numbered(keys: Array, present: Array, bound: int) -> Array:
         return xp.searchsorted(present, keys).astype(np.int32)
     table = xp.empty(bound, np.int32)
     table[present] = xp.arange(len(present), dtype=np.int32)
-    return table.take(keys)
+    return taken(table, keys)
 
 
 def taken(values: Array, places: Array) -> Array:
@@ -71,7 +71,7 @@ def spreader(edges: Csr) -> Spreader:
 def rank_step(
     inflow: Array, damping: float, restart: Array, scale: float, reciprocals: Array, ranks: Array
 ) -> tuple[float, float]:
-    """Add `change = damping * inflow + scale * restart` to `ranks`, and put `change * reciprocals` in `inflow`.
+    """Add `change = damping * inflow + scale * restart` to `ranks`; put `change * reciprocals` in `inflow`.
 
     `restart` may have one item for all. Returns the 1-norm of `change`, and its sum where `reciprocals` is 0.
     """
@@ -96,8 +96,8 @@ class Search(Protocol):
     def offer(self, slots: Array, distances: Array) -> None:
         """Lower some rows' distances, where these are less. No slot comes twice."""
 
-    def relax(self, horizon: float) -> Progress:
-        """Relax edges until no row within `horizon` can bring any slot nearer."""
+    def relax(self, horizon: float, most: int) -> Progress:
+        """Relax edges until no row within `horizon` can bring a slot nearer, or `most` are to report."""
 
 
 def search(edges: Csr, first: int, unweighted: bool) -> Search:

@@ -35,6 +35,21 @@ class Fold(NamedTuple):
         return dtype.type(limits[self.op == "min"])
 
 
+class Pack(NamedTuple):
+    """A store to consecutive places, by the threads whose byte in `flags` has the truth `wanted`.
+
+    An interior leaves the values for its k-th pack in `stage{k}[rank - start]`.
+    """
+
+    target: str
+    slot: str
+    """The place of the first such thread from `rank` on."""
+    flags: str
+    wanted: bool
+    room: str = "size"
+    """The length of `target`. The interior runs only where the scan stays within it."""
+
+
 class Source(NamedTuple):
     """What one thread does, as lines of Python.
 
@@ -51,8 +66,9 @@ class Source(NamedTuple):
     interior: tuple[str, ...] = ()
     """A quicker equal of `body`, for a range of ranks that is given with each run."""
     scanned: Fold | None = None
-    """If set, `prefix` is the sum of its value over the lower ranks. The parameter `sums` has `Device.sums`."""
+    """If set, `prefix` is the sum of its value over the lower ranks, and a parameter is named `sums`."""
     fold: Fold | None = None
+    packs: tuple[Pack, ...] = ()
 
 
 class Fault(NamedTuple):

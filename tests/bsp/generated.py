@@ -139,11 +139,14 @@ def generated_source(seed, length=5):
         "a, b, c, small, f = x[i], i, 3, np.int8(i % 5), 1.0",
         "t.barrier()",
         *(line for _ in range(length) for line in writer.any(2, False)),
-        "t.barrier()",
+        f"keep = {writer.test()}",
+        "slot = t.scan(keep)",
         f"out[t.rank, 0], out[t.rank, 1], out[t.rank, 2] = a, {writer.value()}, f",
+        "if keep:",
+        f"    kept[slot] = {writer.value(1)}",
         "return k, t.size",
     ]
-    return "def program(t, x, n, out):\n" + "".join(f"    {line}\n" for line in lines)
+    return "def program(t, x, n, out, kept):\n" + "".join(f"    {line}\n" for line in lines)
 
 
 class _Int8:
@@ -154,9 +157,11 @@ class _Int8:
 
 def check_generated(seed, size=9, length=5, to_device=np.asarray, to_host=np.asarray):
     source = generated_source(seed, length)
-    x = np.random.default_rng(seed).integers(-20, 50, size)
-    expected, out = np.zeros((ROOM * size, 3)), to_device(np.zeros((ROOM * size, 3)))
-    result = interpret(function_from(source, clamp=clamp, np=_Int8), size, x, seed % 4, expected)
+    x = np.random.default_rng(seed).integers(-20, 50, max(size, 2))
+    expected = np.zeros((ROOM * size, 3)), np.zeros(ROOM * size, int)
+    outputs = [to_device(array.copy()) for array in expected]
+    result = interpret(function_from(source, clamp=clamp, np=_Int8), size, x, seed % 4, *expected)
     kernel = gd.bsp.kernel(function_from(source, clamp=clamp))
-    assert kernel.spawn(size)(to_device(x), seed % 4, out) == result, source
-    np.testing.assert_array_equal(to_host(out), expected, source)
+    assert kernel.spawn(size)(to_device(x), seed % 4, *outputs) == result, source
+    for output, wanted in zip(outputs, expected, strict=True):
+        np.testing.assert_array_equal(to_host(output), wanted, source)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpudds.bsp.kernels import execution, interior
 from gpudds_kernels.cpu import supersteps
 from gpudds_kernels.supersteps import defined
 
@@ -39,12 +40,30 @@ def _store_if(flag, target, index, value):
         target[index] = value
 
 
+def _pack(target, slot, items, item, flags, flag, wanted):
+    for k in range(supersteps.GROUP):
+        if bool(flags[flag + k]) == wanted:
+            target[slot] = items[item + k]
+            slot += 1
+    return slot
+
+
 def _compiled(source):
     twins = {"pointer": _pointer, "fail": _fail, "swap": _swap, "store_if": _store_if}
+    twins |= {"stage": lambda like: {}, "pack": _pack}
     return defined(supersteps._lines(source), supersteps.NAMES | twins), False
 
 
+def with_small_interiors(patch):
+    """A few dozen threads take the paths that are meant for many."""
+    patch.setattr(execution, "LEAST_FOR_INTERIOR", 8)
+    patch.setattr(execution, "MARGIN", 4)
+    patch.setattr(interior, "MARGIN", 4)
+
+
 def run_uncompiled(patch):
+    with_small_interiors(patch)
+    patch.setattr(supersteps, "GROUP", 2)
     patch.setattr(supersteps, "compiled", _compiled)
     patch.setattr(supersteps, "_address", lambda argument: argument)
     patch.setattr(supersteps, "LEAST_SHARED", np.iinfo(int).max)

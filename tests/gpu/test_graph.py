@@ -79,7 +79,7 @@ def test_a_path_takes_one_launch(cupy, monkeypatch):
     )
     search = graph_operations.search(Csr.of(path(2000)).on("cuda:0"), 0, True)
     search.offer(cupy.zeros(1, np.int32), cupy.zeros(1))
-    assert search.relax(np.inf).settled == 2000
+    assert search.relax(np.inf, 1).settled == 2000
     assert_same(to_host(search.distances), np.arange(2000.0))
     assert len(launches) == 1
 
@@ -91,7 +91,7 @@ def test_a_row_that_lowers_a_distance_checks_it_again(cupy):
     search.offer(cupy.arange(100, dtype=np.int32), cupy.zeros(100))
     search._advance(cupy.arange(100), np.inf)
     search.distances[100] = 50.0
-    search.relax(np.inf)
+    search.relax(np.inf, 1)
     assert float(search.distances[100]) == 1
 
 

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from gpudds.bsp.kernels.inference import ArrayType
-from gpudds.bsp.kernels.numbers import type_of
+from gpudds.bsp.kernels.numbers import dtype_name, type_of
 from gpudds.bsp.kernels.tree import shown
 from gpudds.runtime.backend import Task
 from gpudds.runtime.selection import current_backend, inline_backend
 from gpudds.runtime.sharded import Distributed
 from gpudds.runtime.worker import current_device
-from gpudds_kernels.arrays import CPU, KERNEL_DTYPES, Array, device_of, is_array, is_cuda
+from gpudds_kernels.arrays import CPU, KERNEL_DTYPES, Array, device_of, is_array, is_cuda, namespace
 from gpudds_kernels.supersteps import Device
 
 _DLPACK_CUDA = 2
@@ -66,8 +66,18 @@ def checked(given: Mapping[str, Any], written: Collection[str]) -> dict[str, Any
     return {name: _checked(shown(name), value, name in written) for name, value in given.items()}
 
 
-def type_for(value: Any) -> str | ArrayType:
-    return type_of(value) or ArrayType(value.dtype.name, value.ndim, value.strides[-1] == value.itemsize)
+def types_for(given: Mapping[str, Any], written: Collection[str]) -> tuple[str | ArrayType, ...]:
+    targets = [given[name] for name in written if is_array(given[name])]
+
+    def array_type(array: Array) -> ArrayType:
+        changes = any(
+            array is target or namespace(array).may_share_memory(array, target) for target in targets
+        )
+        return ArrayType(
+            dtype_name(array.dtype), array.ndim, array.strides[-1] == array.itemsize, not changes
+        )
+
+    return tuple(type_of(value) or array_type(value) for value in given.values())
 
 
 def device_for(given: Mapping[str, Any]) -> str:

@@ -1,23 +1,24 @@
 """Write the statements that threads run as lines of Python, for `gpudds_kernels.supersteps.Source`."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpudds.bsp.kernels.inference import Types
 from gpudds.bsp.kernels.interior import Interior
 from gpudds.bsp.kernels.mail import posting
-from gpudds.bsp.kernels.numbers import FLOATS, Typed, stored, typed
+from gpudds.bsp.kernels.numbers import FLOATS, INTEGERS, Typed, stored, typed
 from gpudds.bsp.kernels.splitting import Program
-from gpudds.bsp.kernels.tree import RANK, SIZE, Block, Expr, Op, Statement, extent, shown
-from gpudds_kernels.supersteps import MATH, indented
+from gpudds.bsp.kernels.tree import RANK, SIZE, Block, Expr, Op, Statement, Var, extent, names_in, shown, walk
+from gpudds_kernels.supersteps import MATH, Pack, indented
 
 AXES = 128
 """A fault's code is its statement's number times this, plus the axis of a bad index or `UNFIT_VALUE`."""
 
 UNFIT_VALUE = AXES - 1
 
-_MOST_SPECULATED = 8
+_MOST_SPECULATED = 12
 
 
 class Need(NamedTuple):
@@ -57,6 +58,7 @@ class Emitter:
         self.parameters: dict[Need, tuple[str, str]] = {}
         self.position = 0
         self.interior: Interior | None = None
+        self.packs: list[Pack] = []
         self._locals: dict[str, str] = {}
 
     def local(self, name: str) -> str:
@@ -91,11 +93,53 @@ class Emitter:
     def assignment(self, name: str, value: Typed) -> str:
         return f"{self.local(name)} = {value.to(self.types[name])}"
 
-    def stretches(self, blocks: Sequence[Block], interior: Interior | None = None) -> list[str]:
-        self.interior, lines = interior, []
+    def stretches(self, blocks: Sequence[Block]) -> list[str]:
+        lines = []
         for self.position, block in enumerate(blocks):
-            lines += self._block(interior.block(block) if interior else block)
+            lines += self._block(block)
         return lines
+
+    def inner_stretches(
+        self, blocks: Sequence[Block], interior: Interior, scan: Statement | None
+    ) -> list[str]:
+        """The same for the interior, where `scan` is the one that has just ended."""
+        self.interior, blocks = interior, list(map(interior.block, blocks))
+        if not blocks or not blocks[-1]:
+            return self.stretches(blocks)
+        # Packed stores come late, so they must be the last thing that a thread does.
+        *earlier, last = (statement for block in blocks for statement in block)
+        if scan is None or not self._is_compaction(last, scan, earlier):
+            return self.stretches(blocks)
+        lines = self.stretches([*blocks[:-1], blocks[-1][:-1]])
+        flags = self.pointer("scanned", *names_in(*scan.args))
+        for statement in last.body:
+            if statement.kind != "store":
+                lines += self._block((statement,))
+                continue
+            item = for_memory(self.value(statement.args[0]), self.types.arrays[statement.subject].dtype)
+            lines.append(f"stage{len(self.packs)}[rank - start] = {item}")
+            room = self.value(extent(statement.subject, 0)).text
+            self.packs.append(Pack(self.pointer("array", statement.subject), "prefix", flags, True, room))
+        return lines
+
+    def _is_compaction(self, statement: Statement, scan: Statement, earlier: Sequence[Statement]) -> bool:
+        """Whether this is `if flag: out[slot] = ...` after `slot = t.scan(flag)`."""
+        [flag] = names_in(*scan.args)
+        if statement.kind != "if" or statement.args != scan.args or not self._is_scatter(statement):
+            return False
+        targets = Counter(inner.target for inner in walk([*earlier, statement]))
+        if targets[flag] or flag in self.program.put_to or self.types[flag] != "bool":
+            return False
+        slots = [(Var(scan.target),)]
+        for copy in earlier:
+            if copy.kind == "assign" and copy.args in slots and targets[copy.target] == 1:
+                slots.append((Var(copy.target),))
+        stores = [inner for inner in statement.body if inner.kind == "store"]
+        loads = [inner for inner in statement.body[statement.body.index(stores[0]) :] if inner.kind == "load"]
+        arrays = self.types.arrays
+        return all(store.args[1:] in slots and arrays[store.subject].packed for store in stores) and all(
+            arrays[load.subject].constant for load in loads
+        )
 
     def _block(self, block: Block) -> list[str]:
         return [line for statement in block for line in getattr(self, f"_{statement.kind}")(statement)]
@@ -123,8 +167,10 @@ class Emitter:
     def _if(self, statement: Statement) -> list[str]:
         test = self.value(statement.args[0]).to("bool")
         if self._is_scatter(statement):
-            *before, store = statement.body
-            return [f"chosen = {test}", *self._block(tuple(before)), *self._store(store, "chosen")]
+            lines = [f"chosen = {test}"]
+            for inner in statement.body:
+                lines += self._store(inner, "chosen") if inner.kind == "store" else self._block((inner,))
+            return lines
         otherwise = ["else:", *self._nested(statement.orelse)] if statement.orelse else []
         return [f"if {test}:", *self._nested(statement.body), *otherwise]
 
@@ -137,30 +183,31 @@ class Emitter:
         return self.interior is not None and self.interior.within(index, bound)
 
     def _is_scatter(self, statement: Statement) -> bool:
-        """Whether this is `if flag: out[slot] = ...`, with so little in it that all threads may as well run it."""
-        if self.interior is None or statement.orelse or not 0 < len(statement.body) <= _MOST_SPECULATED:
+        """Whether this is `if flag: out[slot] = ...`, so cheap and harmless that all threads can run it."""
+        body = statement.body
+        if self.interior is None or statement.orelse or not 0 < len(body) <= _MOST_SPECULATED:
             return False
-        *before, last = statement.body
-        if last.kind != "store" or self._is_known(last):
+        return body[-1].kind == "store" and all(map(self._can_speculate, body))
+
+    def _can_speculate(self, statement: Statement) -> bool:
+        if any(map(_is_costly, statement.args)):
             return False
-        unfit = (
-            self.value(last.args[0]).type in FLOATS and self.types.arrays[last.subject].dtype not in FLOATS
-        )
-        costly = any(_is_costly(arg) for inner in statement.body for arg in inner.args)
-        return not (unfit or costly) and all(
-            self.program.assignments[inner.target] == 1
-            and (inner.kind == "assign" or (inner.kind == "load" and self._is_known(inner)))
-            for inner in before
-        )
+        if statement.kind == "store":
+            return not self._is_known(statement) and not self._truncates(statement)
+        harmless = statement.kind == "assign" or (statement.kind == "load" and self._is_known(statement))
+        return harmless and self.program.assignments[statement.target] == 1
+
+    def _truncates(self, store: Statement) -> bool:
+        return self.value(store.args[0]).type in FLOATS and self.types.arrays[store.subject].dtype in INTEGERS
 
     def _element(
         self, statement: Statement, indices: Sequence[Expr], chosen: str = ""
     ) -> tuple[list[str], str]:
-        """The lines that check the indices, and the element's offset. An index below 0 counts from the end."""
+        """The lines that check the indices, and the element's offset. One below 0 counts from the end."""
         name, lines, terms = statement.subject, [], []
         for axis, expression in enumerate(indices):
             index, value = f"index{axis}", self.value(expression)
-            lines.append(f"{index} = int64({value.text}){f' & -int64({chosen})' * bool(chosen)}")
+            lines.append(f"{index} = int64({value.text})")
             if not self._within(expression, extent(name, axis)):
                 length = self.value(extent(name, axis)).text
                 handling = [self._fail(statement, axis, index)]
@@ -185,7 +232,7 @@ class Emitter:
         lines, offset = self._element(statement, statement.args[1:], chosen)
         array, kind = self.pointer("array", statement.subject), self.types.arrays[statement.subject].dtype
         value = self.value(statement.args[0])
-        if value.type in FLOATS and kind not in (*FLOATS, "bool"):
+        if self._truncates(statement):
             fits = self.value(Op("fits", statement.args[:1])).text
             lines += [f"if not {fits}:", f"    {self._fail(statement, UNFIT_VALUE)}"]
         item = for_memory(value, kind)

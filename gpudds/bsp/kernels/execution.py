@@ -12,7 +12,7 @@ from gpudds.bsp.kernels.emitting import AXES, UNFIT_VALUE, Need, in_memory
 from gpudds.bsp.kernels.errors import KernelError, KernelIndexError
 from gpudds.bsp.kernels.interior import MARGIN
 from gpudds.bsp.kernels.moves import moving
-from gpudds.bsp.kernels.numbers import UNFIT, stored
+from gpudds.bsp.kernels.numbers import UNFIT, dtype_name, stored
 from gpudds.bsp.kernels.plans import Path, Planner, operand_of
 from gpudds.bsp.kernels.splitting import SEEN
 from gpudds.bsp.kernels.temporaries import Temporaries
@@ -34,7 +34,7 @@ class _Scan(NamedTuple):
 
 
 def _element_type(array: Array) -> str:
-    return in_memory(array.dtype.name)
+    return in_memory(dtype_name(array.dtype))
 
 
 class Execution:
@@ -50,8 +50,9 @@ class Execution:
         """The host's variables."""
         for name, value in given.items():
             if name in self.arrays:
-                lengths = {axis: value.shape[axis] for axis in range(-value.ndim, value.ndim)}
-                for axis, length in (*lengths.items(), ("size", value.size), ("ndim", value.ndim)):
+                lengths: dict[int | str, int] = {"size": value.size, "ndim": value.ndim}
+                lengths |= {axis: value.shape[axis] for axis in range(-value.ndim, value.ndim)}
+                for axis, length in lengths.items():
                     self.values[extent(name, axis).name] = np.int64(length)
             else:
                 self.assign(name, value)
@@ -61,6 +62,8 @@ class Execution:
         """Each live local, and under `SEEN` its value as of the last barrier."""
         self.shared: dict[str, Any] = {}
         """The host's variables as of the last barrier."""
+        self.borrowed: dict[str, Array] = {}
+        """Saved locals that are views of an argument."""
         self.boxes: dict[str, Array] = {}
         self.waiting: dict[int, dict[str, Any]] = {}
         """The stretches that the next launch runs, each with the host's variables as they were there."""
@@ -129,7 +132,7 @@ class Execution:
             problem = f"{who} has a {kind} for rank {value}, but there are {self.size} threads"
         else:
             shape = self.arrays[name].shape
-            problem = f"index {value} is out of range for axis {detail} of {shown(name)}, of shape {shape}, in {who}"
+            problem = f"{who} has index {value} on axis {detail} of {shown(name)}, whose shape is {shape}"
         return KernelIndexError(problem, statement.place)
 
     def raise_fault(self, *, wait: bool) -> None:
@@ -140,6 +143,17 @@ class Execution:
     def keep_only(self, live: Iterable[str]) -> None:
         self.saved = {name: self.saved[name] for name in live if name in self.saved}
 
+    def owned(self, name: str) -> Array:
+        """A saved local, in memory that may be overwritten."""
+        if self.saved[name] is (argument := self.borrowed.get(name)):
+            self.raise_fault(wait=True)  # The argument may have been too short.
+            self.saved[name] = self.temporaries.take(self.size, self.saved[name].dtype)
+            self.saved[name][...] = argument
+        return self.saved[name]
+
+    def is_large(self) -> bool:
+        return self.device.folds and self.size >= LEAST_FOR_INTERIOR
+
     def flush(self, at: int) -> None:
         if self.waiting:
             self.launch(at)
@@ -147,12 +161,11 @@ class Execution:
 
     def launch(self, at: int) -> Any:
         """Run the waiting stretches as one kernel, and return what it folded."""
-        folds = self.device.folds
         scan = None if self.scan is None else self.scan.at
-        plan = self.planner.plan(
-            Path(scan, tuple(self.waiting), at, folds, folds and self.size >= LEAST_FOR_INTERIOR)
-        )
+        plan = self.planner.plan(Path(scan, tuple(self.waiting), at, self.device.folds, self.is_large()))
         self.keep_only(plan.before)
+        for name in plan.overwritten:
+            self.owned(name)
         fresh: dict[str, Array] = {}
         arguments = [
             self.argument(need, code, fresh)
@@ -163,6 +176,8 @@ class Execution:
             interior = range(MARGIN, min(self.values[name] for name in plan.bounds) - MARGIN)
             folded = self.device.run(plan.source, self.size, arguments, interior)
             self.raise_fault(wait=False)
+        for name, array in plan.borrowed.items():
+            fresh[name] = self.borrowed[name] = self.arrays[array][: self.size]
         self.saved |= fresh
         self.keep_only(plan.after)
         self.waiting, self.scan = {}, None
@@ -203,7 +218,7 @@ class Execution:
         while self.boxes:
             name, box = self.boxes.popitem()
             if name in self.saved:
-                device.run(mail.landing(_element_type(self.saved[name])), self.size, [box, self.saved[name]])
+                device.run(mail.landing(_element_type(self.saved[name])), self.size, [box, self.owned(name)])
         self.keep_only(self.program.kept(at))
         if kind == "reduce":
             total = device.total(self.planner.fold(cut), operand, folded)
@@ -234,7 +249,8 @@ class Execution:
             bits = f"uint{8 * new.itemsize}"  # One kernel serves every type of a width.
             arrays = [by, (new if old is None else old).view(bits), new.view(bits)]
             if size:
-                self.device.run(moving(how, _element_type(by), bits, sums_type), self.size, arrays + counted)
+                source = moving(how, _element_type(by), bits, sums_type, self.is_large())
+                self.device.run(source, self.size, arrays + counted, range(self.size))
             return new
 
         for name in sorted(self.saved):

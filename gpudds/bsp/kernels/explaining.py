@@ -49,7 +49,6 @@ def explanation(program: Program) -> str:
                 for label, names in parts.items()
                 if names or label == "saves"
             ]
-            lines.append(
-                f"  to the {node.kind} on line {node.place.line}, then {cuts.index(stop) + 1}: {'; '.join(told)}"
-            )
+            way = f"the {node.kind} on line {node.place.line}, then superstep {cuts.index(stop) + 1}"
+            lines.append(f"  to {way}: {'; '.join(told)}")
     return "\n".join(lines)

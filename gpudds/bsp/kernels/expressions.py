@@ -19,7 +19,7 @@ from gpudds.bsp.operators import OPERATORS
 from gpudds_kernels.arrays import KERNEL_DTYPES, is_array
 from gpudds_kernels.supersteps import MATH
 
-_SYMBOLS = {
+_SYMBOLS: dict[Any, str] = {
     **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%"},
     **{ast.Pow: "**", ast.LShift: "<<", ast.RShift: ">>", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^"},
     **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="},
@@ -268,7 +268,8 @@ class Expressions:
         scope = self.scope
         if name not in _PRIMITIVES:
             raise scope.error(node, f"a thread has no {name}(); it has {', '.join(_PRIMITIVES)}")
-        given, subject = self.bound(node, _PRIMITIVES[name]), ""
+        given = self.bound(node, _PRIMITIVES[name])
+        subject: Any = ""
         if name in ("get", "put"):
             local = given.pop("local")
             subject = getattr(local, "id" if isinstance(local, ast.Name) else "value", None)
@@ -286,6 +287,8 @@ class Expressions:
         if name == "scan" and isinstance(args[0], Op) and args[0].name == "count":
             test = args[0].args[0]
             args, subject = [test], "count"
+        if name in ("split", "kill"):
+            args = [op("bool", args[0])]
         if name == "fork":
             args = [self.atom(node, args[0])]
             allowed_count = op("&", op(">=", args[0], Const(0)), op("<", args[0], Const(2**31)))

@@ -14,6 +14,8 @@ class ArrayType(NamedTuple):
     ndim: int
     packed: bool
     """Whether neighbours along the last axis are neighbours in memory."""
+    constant: bool
+    """Whether the kernel writes to none of its memory."""
 
 
 def fold_of(cut: Statement) -> str:
@@ -31,7 +33,7 @@ class Types:
         earlier = None
         while earlier != self._types:
             earlier = dict(self._types)
-            for statement in program.statements:
+            for statement in (*program.recomputed, *program.statements):
                 try:
                     name, kind = self._effect(statement)
                 except Mistyped as error:

@@ -72,10 +72,10 @@ class Kernel:
         bound.apply_defaults()
         given = dict(zip(function.parameters, bound.arguments.values(), strict=True))
         given = arguments.checked(given, program.written)
-        types = tuple(map(arguments.type_for, given.values()))
+        device = arguments.device_for(given)
+        types = arguments.types_for(given, program.written)
         if types not in compiled.planners:
             compiled.planners[types] = Planner(program, Types(program, types))
-        device = arguments.device_for(given)
         with activated(device):
             xp = device_namespace(device)
             results = Execution(compiled.planners[types], arguments.opened(device), xp, size, given).run()

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from gpudds_kernels.supersteps import Fold, Source
+from gpudds_kernels.supersteps import Fold, Pack, Source
 
 _BODIES = {
     "sort_by": ("new[rank] = old[by[rank]]",),
@@ -13,15 +13,19 @@ _BODIES = {
     "children": ("for child in range(int64(by[rank])):", "    new[prefix + child] = child"),
 }
 
+_FALSE_SIDE = Pack("new", "rank - prefix", "by", False)
+_PACKS = {"kill": (_FALSE_SIDE,), "split": (_FALSE_SIDE, Pack("new", "size - total + prefix", "by", True))}
+
 
 @cache
-def moving(kind: str, by: str, item: str, sums: str) -> Source:
+def moving(kind: str, by: str, item: str, sums: str, large: bool) -> Source:
     """`by` holds the flags, the counts or the order; `total` is the sum of the first two."""
     parameters = ("by", f"{by}*"), ("old", f"{item}*"), ("new", f"{item}*")
     if kind == "sort_by":
         return Source(parameters, _BODIES[kind])
     amount = f"{sums}(by[rank] != 0)" if kind in ("kill", "split") else f"{sums}(by[rank])"
     body = ("prefix = int64(prefix)",) * (sums != "int64") + _BODIES[kind]
-    return Source(
-        (*parameters, ("sums", f"{sums}*"), ("total", "int64")), body, scanned=Fold("sum", sums, amount)
-    )
+    packs = _PACKS.get(kind, ()) if large else ()
+    staging = tuple(f"stage{k}[rank - start] = old[rank]" for k in range(len(packs)))
+    counted = ("sums", f"{sums}*"), ("total", "int64")
+    return Source((*parameters, *counted), body, staging, Fold("sum", sums, amount), packs=packs)

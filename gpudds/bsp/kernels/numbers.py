@@ -6,6 +6,7 @@ float32. Every operand is cast, so the text means the same to Numba's CPU and CU
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +42,12 @@ class Typed(NamedTuple):
         return f"{stored(wanted)}({f'int64({self.text})' if narrow else self.text})"
 
 
+@cache
+def dtype_name(dtype: np.dtype) -> str:
+    """NumPy takes microseconds to find it."""
+    return dtype.name
+
+
 def stored(kind: str) -> str:
     """The dtype that holds a type."""
     return _WEAK.get(kind, kind)
@@ -48,7 +55,7 @@ def stored(kind: str) -> str:
 
 def type_of(value: Any) -> str | None:
     if isinstance(value, np.generic):
-        return value.dtype.name if value.dtype in KERNEL_DTYPES else None
+        return dtype_name(value.dtype) if value.dtype in KERNEL_DTYPES else None
     if isinstance(value, bool):
         return "bool"
     if isinstance(value, int):

@@ -3,11 +3,11 @@
 from typing import Any, NamedTuple
 
 from gpudds.bsp.kernels.emitting import Emitter, Need, for_memory, loaded
-from gpudds.bsp.kernels.inference import Types, fold_of
+from gpudds.bsp.kernels.inference import ArrayType, Types, fold_of
 from gpudds.bsp.kernels.interior import Interior
 from gpudds.bsp.kernels.numbers import Typed, folded, stored, typed, widened
 from gpudds.bsp.kernels.splitting import SEEN, Program, live_before
-from gpudds.bsp.kernels.tree import CUTS, Statement, names_in, walk
+from gpudds.bsp.kernels.tree import CUTS, RANK, Block, Statement, Var, names_in, walk
 from gpudds_kernels.supersteps import Fold, Source
 
 
@@ -32,6 +32,9 @@ class Plan(NamedTuple):
     before: frozenset[str]
     after: frozenset[str]
     """The saved values that are live before and after it."""
+    overwritten: frozenset[str]
+    borrowed: dict[str, str]
+    """Locals that need no saving, with the arrays that hold them already."""
 
 
 def operand_of(cut: Statement) -> str:
@@ -67,6 +70,21 @@ class Planner:
             self._plans[path] = self._make(path)
         return self._plans[path]
 
+    def _borrowed(self, statements: Block) -> dict[str, str]:
+        """The variables that end up as `x[t.rank]`, of an array that never changes."""
+        arrays: dict[str, str] = {}
+        for statement in statements:
+            source = None
+            if statement.kind == "load" and statement.args == (RANK,):
+                source = statement.subject
+            elif statement.kind == "assign" and isinstance(statement.args[0], Var):
+                source = arrays.get(statement.args[0].name)
+            for inner in walk([statement]):
+                arrays.pop(inner.target, None)
+            if source and self.types.arrays[source] == ArrayType(self.types[statement.target], 1, True, True):
+                arrays[statement.target] = source
+        return arrays
+
     def _make(self, path: Path) -> Plan:
         program, types = self.program, self.types
         emitter, stop = Emitter(program, types), program.nodes[path.stop]
@@ -79,7 +97,7 @@ class Planner:
             fold = self.fold(stop, emitter.variable(operand_of(stop)))
             after = program.kept(path.stop) if stop.kind == "reduce" else after
 
-        start, scanned, received = [], None, set()
+        start, scan, scanned, received = [], None, None, set()
         if path.scan is not None:
             scan = program.nodes[path.scan]
             operand, received = operand_of(scan), {scan.target}
@@ -87,24 +105,30 @@ class Planner:
             emitter.parameters[Need("sums", "")] = "sums", f"{scanned.dtype}*"
             start.append(emitter.assignment(scan.target, Typed("prefix", scanned.dtype)))
 
-        saved = (assigned | received) & after
+        borrowed = {name: array for name, array in self._borrowed(statements).items() if name in after}
+        saved = (assigned | received) & after - borrowed.keys()
         loads = live_before(statements, frozenset(saved | read_last)) & program.locals - received
         before = live_before(statements, after | read_last) - received
         for name in sorted(loads):
             start.append(
                 emitter.assignment(name, loaded(types[name], f"{emitter.pointer('own', name)}[rank]"))
             )
+        # Other threads' gets must still find the old values.
+        overwritten = frozenset(name for name in saved & loads if SEEN + name not in before)
         finish = []
         for name in sorted(saved):
-            # Other threads' gets must still find the old value.
-            role = "own" if name in loads and SEEN + name not in before else "new"
+            role = "own" if name in overwritten else "new"
             finish.append(
                 f"{emitter.pointer(role, name)}[rank] = {for_memory(emitter.variable(name), types[name])}"
             )
 
         body, quicker, interior = emitter.stretches(blocks), [], Interior()
-        if path.large and (inner := emitter.stretches(blocks, interior)) != body:
+        if path.large and (inner := emitter.inner_stretches(blocks, interior, scan)) != body:
             quicker = [*start, *inner, *finish]
         parameters = tuple(emitter.parameters.values())
-        source = Source(parameters, (*start, *body, *finish), tuple(quicker), scanned, fold)
-        return Plan(source, tuple(emitter.parameters), tuple(interior.bounds), before, after)
+        source = Source(
+            parameters, (*start, *body, *finish), tuple(quicker), scanned, fold, tuple(emitter.packs)
+        )
+        return Plan(
+            source, tuple(emitter.parameters), tuple(interior.bounds), before, after, overwritten, borrowed
+        )

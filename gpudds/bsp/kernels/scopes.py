@@ -45,7 +45,8 @@ def _parsed(code: CodeType, file: str) -> tuple[ast.FunctionDef, list[str], int]
         lines, first = inspect.getsourcelines(code)
     except OSError:
         raise CompileError(
-            f"the source of {code.co_name} cannot be read; define it in a file or a notebook",
+            f"the source of {code.co_name} cannot be read; define it in a file or a notebook cell, "
+            "and not inside a function that is sent to another process",
             Place(file, code.co_firstlineno, ""),
         ) from None
     place = Place(file, first, lines[0].strip())

@@ -66,10 +66,13 @@ class Program:
         self.function = function
         body = separated(function.body)
         self._flatten(body)
+        self.recomputed: list[Statement] = []
+        """Assignments that were written into their uses. They stay for the lines of their type errors."""
         self._flatten(self._recomputing(body))
         self.statements = list(walk(self.nodes))
         self.numbers = {statement: number for number, statement in enumerate(self.statements, 1)}
         self.assignments = Counter(statement.target for statement in self.statements)
+        self.put_to = {statement.subject for statement in self.statements if statement.kind == "put"}
         self.written = {statement.subject for statement in self.statements if statement.kind == "store"}
 
     def on_host(self, name: str) -> bool:
@@ -153,14 +156,12 @@ class Program:
         name = f"$operand{len(self.nodes)}"
         self.locals.add(name)
         # A flag takes one byte.
-        value = (
-            Op("bool", cut.args) if cut.kind in ("split", "kill") or cut.subject == "count" else cut.args[0]
-        )
+        value = Op("bool", cut.args) if cut.subject == "count" else cut.args[0]
         self._for_threads(Statement("assign", cut.place, name, (value,)))
         return replace(cut, args=(Var(name),))
 
     def _recomputing(self, body: Block) -> Block:
-        """Put cheap functions of the rank, such as `left = t.rank - 1`, where they are used: none is saved."""
+        """Recompute cheap functions of the rank, such as `left = t.rank - 1`, where they are used."""
         statements = list(walk(body))
         assignments = Counter(statement.target for statement in statements)
         pinned = {statement.subject for statement in statements if statement.kind in ("get", "put")}
@@ -177,6 +178,7 @@ class Program:
             current = name in self.locals or not moves or isinstance(formula, Const)
             if fixed and current and _cost(formula) <= _MOST_RECOMPUTED_NODES:
                 formulas[name] = formula
+                self.recomputed.append(statement)
 
         def rewrite(statement: Statement) -> Iterator[Statement]:
             if statement.target not in formulas:

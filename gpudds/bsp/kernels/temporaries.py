@@ -26,7 +26,7 @@ class Temporaries:
             memory = self._loans.pop(min(fitting, key=lambda n: len(self._loans[n][0])))[0]
         else:
             self._loans = [loan for loan in self._loans if loan[1]() is not None]
-            memory = self._xp.empty(size, np.uint8)
+            memory = self._xp.empty(-(-size // 8) * 8, np.uint8)
         array = memory[:size].view(dtype)
         self._loans.append((memory, weakref.ref(array)))
         return array

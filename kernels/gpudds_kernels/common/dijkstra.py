@@ -14,8 +14,11 @@ UNSEEN, SETTLED = -1, -2
 WAITING, REACHED, SETTLES, REPEATS = range(4)
 """In `counts`: the lengths of `heap` and `reached`, rows settled, and settled rows that came back."""
 
+uncounted = register_jitable(forceinline=True, _nrt=False)
+"""Counting references to the arrays would take longer than these functions' work."""
 
-@register_jitable(forceinline=True)
+
+@uncounted
 def lower(keys: Any, heap: Any, places: Any, counts: Any, slot: int, key: float) -> None:
     """Put a row in the heap, or move it up."""
     place: Any = np.int64(places[slot])
@@ -34,7 +37,7 @@ def lower(keys: Any, heap: Any, places: Any, counts: Any, slot: int, key: float)
     keys[place], heap[place], places[slot] = key, slot, place
 
 
-@register_jitable(forceinline=True)
+@uncounted
 def _drop_nearest(keys: Any, heap: Any, places: Any, counts: Any) -> None:
     size = counts[WAITING] - 1
     counts[WAITING] = size
@@ -55,7 +58,7 @@ def _drop_nearest(keys: Any, heap: Any, places: Any, counts: Any) -> None:
     places[nearest] = SETTLED
 
 
-@register_jitable(forceinline=True)
+@uncounted
 def settle_nearest(
     weights: Any,
     targets: Any,

@@ -11,7 +11,7 @@ from gpudds_kernels.cpu.sparse_folds import entries
 from gpudds_kernels.csr import Csr
 
 
-@register_jitable(forceinline=True)
+@register_jitable(forceinline=True, _nrt=False)
 def _root(parents: Any, slot: Any) -> Any:
     slot = parents[np.uint32(slot)]
     while parents[slot] != slot:
@@ -20,7 +20,7 @@ def _root(parents: Any, slot: Any) -> Any:
     return slot
 
 
-@register_jitable(forceinline=True)
+@register_jitable(forceinline=True, _nrt=False)
 def _join(parents: Any, root: Any, slot: Any) -> Any:
     other = _root(parents, slot)
     parents[np.uint32(slot)] = parents[max(root, other)] = min(root, other)

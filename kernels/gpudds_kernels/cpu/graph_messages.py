@@ -9,12 +9,15 @@ from numba.extending import register_jitable
 
 from gpudds_kernels.common.folds import folded
 from gpudds_kernels.cpu.compiler import kernel, reads, writes
-from gpudds_kernels.cpu.simd import address, prefetch
+from gpudds_kernels.cpu.simd import address, prefetch_near
 from gpudds_kernels.csr import SUM, Csr
 from gpudds_kernels.graph_operations import neutral
 
-AHEAD = 96
-"""How many edges ahead to prefetch a slot."""
+AHEAD, STREAM_AHEAD = 64, 384
+"""How many edges ahead to prefetch a slot, and the edges themselves, which the slots' misses would delay."""
+
+LINE = 8
+"""The weights in a cache line."""
 
 _AS_IS, _TIMES, _PLUS = range(3)
 
@@ -85,20 +88,33 @@ def _count_steps(steps: Any, indptr: Any) -> bool:
     return True
 
 
-@register_jitable(forceinline=True)
+@register_jitable(forceinline=True, _nrt=False)
+def _deliver(how: int, mode: int, value: Any, per_edge: Any, targets: Any, edge: Any, out: Any) -> None:
+    if mode == _TIMES:
+        value *= out.dtype.type(per_edge[edge])
+    elif mode == _PLUS:
+        value += out.dtype.type(per_edge[edge])
+    slot = np.uint32(targets[edge])
+    out[slot] = folded(how, out[slot], value)
+
+
+@register_jitable(forceinline=True, _nrt=False)
 def _push(how: int, mode: int, per_edge: Any, targets: Any, steps: Any, values: Any, out: Any) -> None:
     """One flat loop: the end of a loop over each row's edges would be mispredicted once a row."""
-    row, count = np.uint64(0), np.uint64(len(targets))
-    for edge in range(np.uint64(0), count):
-        if edge + np.uint64(AHEAD) < count:
-            prefetch(address(out) + 8 * np.int64(targets[edge + np.uint64(AHEAD)]))
-        row += np.uint64(steps[edge])
-        value, slot = values[row], np.uint32(targets[edge])
-        if mode == _TIMES:
-            value *= out.dtype.type(per_edge[edge])
-        elif mode == _PLUS:
-            value += out.dtype.type(per_edge[edge])
-        out[slot] = folded(how, out[slot], value)
+    row, ahead = np.uint64(0), np.uint64(AHEAD)
+    prefetched = np.uint64(max(len(targets) - AHEAD, 0) // LINE * LINE)
+    for line in range(np.uint64(0), prefetched, np.uint64(LINE)):
+        prefetch_near(address(targets) + 4 * (np.int64(line) + STREAM_AHEAD))
+        if mode != _AS_IS:
+            prefetch_near(address(per_edge) + per_edge.itemsize * (np.int64(line) + STREAM_AHEAD))
+        for k in range(LINE):
+            edge = np.uint64(line) + np.uint64(k)
+            prefetch_near(address(out) + 8 * np.int64(targets[edge + ahead]))
+            row += np.uint64(steps[edge])
+            _deliver(how, mode, values[row], per_edge, targets, edge, out)
+    for late in range(prefetched, np.uint64(len(targets))):
+        row += np.uint64(steps[late])
+        _deliver(how, mode, values[row], per_edge, targets, late, out)
 
 
 def _spread(per_edge: Any, targets: Any, steps: Any, values: Any, how: int, mode: int, out: Any) -> None:
@@ -127,7 +143,7 @@ class Spreader:
 
     def __call__(self, values: np.ndarray, how: int, per_edge: np.ndarray | None, added: bool) -> np.ndarray:
         out, mode = self._out.view(values.dtype), _AS_IS if per_edge is None else _PLUS if added else _TIMES
-        out.view(np.uint8).fill(0) if how == SUM else out.fill(neutral(how, out.dtype))
+        (out.view(np.uint8) if how == SUM else out).fill(neutral(how, out.dtype))  # Bytes fill faster.
         per_edge = self._out if per_edge is None else per_edge
         _spreader(self._steps.dtype, out.dtype)(per_edge, self._targets, self._steps, values, how, mode, out)
         return out

@@ -5,10 +5,19 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from gpudds_kernels.common.dijkstra import REPEATS, REACHED, SETTLES, UNSEEN, WAITING, lower, settle_nearest
+from gpudds_kernels.common.dijkstra import (
+    REACHED,
+    REPEATS,
+    SETTLES,
+    UNSEEN,
+    WAITING,
+    lower,
+    settle_nearest,
+    uncounted,
+)
 from gpudds_kernels.cpu.compiler import kernel, reads, writes
 from gpudds_kernels.cpu.simd import address, prefetch
-from gpudds_kernels.cpu.sparse_folds import CSR
+from gpudds_kernels.cpu.sparse_folds import CSR, entries
 from gpudds_kernels.csr import Csr
 from gpudds_kernels.graph_operations import Progress
 
@@ -25,14 +34,15 @@ def _offer(
             lower(keys, heap, places, counts, slots[k], offers[k])
 
 
-@kernel(*CSR, types.int64, types.int64, types.float64, *_STATE)
-def _relax(
+@uncounted
+def _settle_within(
     weights: Any,
     targets: Any,
     indptr: Any,
     first: int,
     unweighted: int,
     horizon: float,
+    most: int,
     distances: Any,
     keys: Any,
     heap: Any,
@@ -41,15 +51,47 @@ def _relax(
     counts: Any,
 ) -> None:
     rows = len(indptr) - 1
-    while counts[WAITING] and keys[0] <= horizon:
+    while counts[WAITING] and keys[0] <= horizon and counts[REACHED] < most:
+        for edge in entries(indptr, heap[0] - first):
+            prefetch(address(distances) + 8 * np.int64(targets[edge]))
+            prefetch(address(places) + 4 * np.int64(targets[edge]))
         # One of the top's children comes next, so their edges can be on the way meanwhile.
         for place in range(1, min(counts[WAITING], 5)):
-            edge = indptr[heap[place] - first]
-            prefetch(address(targets) + 4 * edge)
-            prefetch(address(weights) + weights.itemsize * edge)
+            start = indptr[heap[place] - first]
+            prefetch(address(targets) + 4 * start)
+            prefetch(address(weights) + weights.itemsize * start)
         settle_nearest(
             weights, targets, indptr, first, rows, unweighted, distances, keys, heap, places, reached, counts
         )
+
+
+@kernel(*CSR, types.int64, types.int64, types.float64, types.int64, types.Tuple(_STATE))
+def _relax(
+    weights: Any,
+    targets: Any,
+    indptr: Any,
+    first: int,
+    unweighted: int,
+    horizon: float,
+    most: int,
+    state: Any,
+) -> None:
+    distances, keys, heap, places, reached, counts = state
+    _settle_within(
+        weights,
+        targets,
+        indptr,
+        first,
+        unweighted,
+        horizon,
+        most,
+        distances,
+        keys,
+        heap,
+        places,
+        reached,
+        counts,
+    )
 
 
 class Search:
@@ -65,8 +107,8 @@ class Search:
     def offer(self, slots: np.ndarray, distances: np.ndarray) -> None:
         _offer(slots, distances, *self._state)
 
-    def relax(self, horizon: float) -> Progress:
-        _relax(*self._graph, horizon, *self._state)
+    def relax(self, horizon: float, most: int) -> Progress:
+        _relax(*self._graph, horizon, most, self._state)
         counts = self._counts.tolist()
         slots = self._reached[: counts[REACHED]].copy()
         self._places[slots] = UNSEEN

@@ -11,14 +11,14 @@ from typing import Any
 import numba
 import numpy as np
 from numba import types
-from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
 from gpudds_kernels.arrays import Array
+from gpudds_kernels.cpu.scatter import GROUP, STAGE, pack, stage, store_if
 from gpudds_kernels.supersteps import MATH, Fault, Fold, Source, defined, indented
 
-LEAST_BLOCK, MOST_BLOCK, BLOCKS = 16, 4096, 256
+MOST_BLOCK, BLOCKS = 4096, 256
 
 LEAST_SHARED = 1 << 16
 """With fewer threads, and no loop in them, waking a second core costs more than it saves."""
@@ -59,25 +59,22 @@ def swap(typing: Any, words: Any, index: Any, old: Any, new: Any) -> Any:
     return types.int64(words, types.int64, types.int64, types.int64), emit
 
 
-@intrinsic
-def store_if(typing: Any, flag: Any, target: Any, index: Any, value: Any) -> Any:
-    """Stores to the stack if `flag` is false: a branch on random data is mispredicted half the time."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        chosen, start, offset, item = arguments
-        place = builder.select(chosen, builder.gep(start, [offset]), cgutils.alloca_once(builder, item.type))
-        place.set_metadata("unpredictable", builder.module.add_metadata([]))
-        # LLVM would turn a plain store to a dead variable back into a branch.
-        builder.store_atomic(item, place, "monotonic", context.get_abi_sizeof(item.type))
-        return context.get_dummy_value()
-
-    return types.none(types.boolean, target, types.int64, target.dtype), emit
-
-
 NAMES = {
     **{name: getattr(np, twin, getattr(math, name)) for name, twin in MATH.items()},
     **{"round": np.rint, "pointer": pointer, "fail": fail, "swap": swap, "store_if": store_if},
+    **{"stage": stage, "pack": pack},
 }
+
+
+def _packing(source: Source, loop: Sequence[str]) -> list[str]:
+    """Stage a run of threads' values, in a loop that vectorises, and then pack them."""
+    before, after = ["rank, prefix = start, running"], []
+    for k, each in enumerate(source.packs):
+        before += [f"stage{k} = stage({each.target})", f"slot{k} = {each.slot}"]
+        operands = f"{each.target}, slot{k}, stage{k}, rank - start, {each.flags}, rank, {each.wanted}"
+        after += [f"for rank in range(start, stop, {GROUP}):", f"    slot{k} = pack({operands})"]
+    stop = f"stop = min(start + {STAGE}, last)"
+    return [f"for start in range(first, last, {STAGE}):", *indented([stop, *before, *loop, *after])]
 
 
 def _lines(source: Source) -> list[str]:
@@ -92,17 +89,16 @@ def _lines(source: Source) -> list[str]:
         after += [f"item = {fold.value}", f"total = {_FOLDS[fold.op]}"]
         finish.append("totals[block] = total")
 
-    def loop(body: Sequence[str]) -> list[str]:
-        return ["for rank in range(first, last):", *indented([*before, *body, *after] or ["pass"])]
+    def loop(body: Sequence[str], ranks: str = "first, last") -> list[str]:
+        return [f"for rank in range({ranks}):", *indented([*before, *body, *after] or ["pass"])]
 
     loops = loop(source.body)
     if source.interior:
-        loops = [
-            "if (low <= first) & (last <= high):",
-            *indented(loop(source.interior)),
-            "else:",
-            *indented(loops),
-        ]
+        quick = (
+            _packing(source, loop(source.interior, "start, stop")) if source.packs else loop(source.interior)
+        )
+        tests = ["low <= first", "last <= high", *(f"sums[block] <= {each.room}" for each in source.packs)]
+        loops = [f"if ({') & ('.join(tests)}):", *indented(quick), "else:", *indented(loops)]
     names = ", ".join(name + "_at" * code.endswith("*") for name, code in pointers)
     return [
         f"def superstep(begin, end, length, low, high, size, {names}):",
@@ -144,14 +140,14 @@ class Cores:
         self._fault_addresses = list(map(_address, self._faults))
 
     def run(self, source: Source, size: int, arguments: Sequence[Any], interior: range = range(0)) -> Any:
-        length = min(max(size // BLOCKS, LEAST_BLOCK), MOST_BLOCK)
+        length = min(max(size // BLOCKS // GROUP, 1) * GROUP, MOST_BLOCK)
         blocks = -(-size // length)
         totals = np.empty(blocks, source.fold.dtype) if source.fold else None
         if not size:
             return totals
         kernel, loops = compiled(source)
         cores = min(self._count, blocks if loops else 2 * size // LEAST_SHARED) or 1
-        layout = length, interior.start, interior.stop, size
+        layout = length, interior.start, interior.stop // GROUP * GROUP, size
         addresses = [0 if totals is None else _address(totals), *map(_address, arguments)]
         calls: list[Any] = [
             partial(kernel, blocks * core // cores, blocks * (core + 1) // cores, *layout, fault, *addresses)

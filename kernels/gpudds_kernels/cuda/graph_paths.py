@@ -13,7 +13,7 @@ from gpudds_kernels.graph_operations import Progress
 THREADS = 256
 
 NARROW = 64
-"""The most rows and edges in a frontier that one thread takes on. A launch a step would crawl along a path."""
+"""The most rows and edges in a frontier for one thread. A launch a step would crawl along a path."""
 
 
 @kernel(THREADS)
@@ -108,10 +108,12 @@ class Search:
             team = ceil_div(edges, 2 * len(rows))
             relax_frontier.launch(ceil_div(len(rows) * team, THREADS), *given, team, *state)
 
-    def relax(self, horizon: float) -> Progress:
+    def relax(self, horizon: float, most: int) -> Progress:
         distances, pending = self.distances[self._own], self._pending[self._own]
         while len(rows := cupy.flatnonzero(pending & (distances <= horizon))):
             self._advance(rows, horizon)
+            if int(self._pending.sum() - pending.sum()) >= most:
+                break
         settled = (distances < self._settled_at) & ~pending
         repeated = int((settled & (self._settled_at < np.inf)).sum())
         self._settled_at = cupy.where(settled, distances, self._settled_at)

@@ -83,7 +83,7 @@ class Card:
 
     def sums(self, fold: Fold, operand: Array, folded: None) -> Array:
         if fold.dtype == "float64":
-            # A flat scan goes to CUB, whose order of additions varies between runs. One along an axis does not.
+            # A flat scan goes to CUB, whose order of additions varies between runs.
             return cupy.cumsum(operand.reshape(1, len(operand)), axis=1, dtype=fold.dtype)[0]
         return cupy.cumsum(_summed(fold, operand), dtype=fold.dtype)
 
