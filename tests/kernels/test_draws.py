@@ -26,7 +26,10 @@ PUBLISHED = [
 def test_published_vectors(generator):
     for line in PUBLISHED:
         words = [np.uint64(int(word, 16)) for word in line.split()]
-        assert list(generator(*words[:6])) == words[6:]
+        halves = [
+            int(word) >> shift & 0xFFFFFFFF for word in generator(tuple(words[:6])) for shift in (0, 32)
+        ]
+        assert halves == words[6:]
 
 
 @pytest.mark.backends
@@ -45,6 +48,16 @@ def test_the_normal_sampler_is_the_quantile_function():
     q = np.array([samplers.centred_uniform(word) for word in words])
     exact = -np.sign(q) * special.ndtri(0.5 - np.abs(q))
     assert_same([samplers.normal(word) for word in words], exact, rtol=1e-14)
+
+
+@pytest.mark.parametrize("p", [1e-3, 0.03, 0.31, 0.5])
+def test_the_quick_bounds_hold(p):
+    for trials in np.geomspace(10 / p, 3e6, 60).round():
+        mode, variance = int((trials + 1) * p), trials * p * (1 - p)
+        k = np.unique((mode + np.linspace(-12, 12, 201) * variance**0.5).round().clip(0, trials))
+        exact = stats.binom.logpmf(k, trials, p) - stats.binom.logpmf(mode, trials, p)
+        low, high = np.transpose([samplers.log_ratio_bounds(d, variance) for d in np.abs(k - mode).tolist()])
+        assert ((low <= exact) & (exact <= high)).all()
 
 
 @njit

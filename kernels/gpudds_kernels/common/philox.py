@@ -25,23 +25,45 @@ _KEY_STEP_1 = np.uint64(0xBB67AE85)
 SPLIT, POSITIONS, SHUFFLE, UNIFORM, NORMAL, INTEGERS, WEIGHTS, BALANCE = range(8)
 
 
-@register_jitable(forceinline=True)
-def philox(c0: Word, c1: Word, c2: Word, c3: Word, k0: Word, k1: Word) -> tuple[Word, Word, Word, Word]:
-    """Four random 32-bit words from four counter words and two key words."""
-    for _ in range(10):
-        first = (c0 & LOW) * _MULTIPLIER_0
-        second = (c2 & LOW) * _MULTIPLIER_1
-        c0, c1, c2, c3 = (second >> HALF) ^ c1 ^ k0, second, (first >> HALF) ^ c3 ^ k1, first
-        k0 = k0 + _KEY_STEP_0
-        k1 = k1 + _KEY_STEP_1
-    return c0 & LOW, c1 & LOW, c2 & LOW, c3 & LOW
+ROUNDS = 10
+
+State: TypeAlias = tuple[Word, Word, Word, Word, Word, Word]
+"""Four counter words, which may be vectors, and two key words."""
 
 
 @register_jitable(forceinline=True)
-def random_words(key: Key, purpose: int, replicate: int, node: int, call: int) -> tuple[Word, Word]:
-    """Two random 64-bit words. `replicate` and `call` are below 2^32, and `node` is below 2^56."""
+def next_round(state: State) -> State:
+    c0, c1, c2, c3, k0, k1 = state
+    first = (c0 & LOW) * _MULTIPLIER_0
+    second = (c2 & LOW) * _MULTIPLIER_1
+    return (
+        (second >> HALF) ^ c1 ^ k0,
+        second,
+        (first >> HALF) ^ c3 ^ k1,
+        first,
+        k0 + _KEY_STEP_0,
+        k1 + _KEY_STEP_1,
+    )
+
+
+@register_jitable(forceinline=True)
+def output(state: State) -> tuple[Word, Word]:
+    """The four 32-bit words after the last round, as two 64-bit ones."""
+    return (state[0] & LOW) | (state[1] << HALF), (state[2] & LOW) | (state[3] << HALF)
+
+
+@register_jitable(forceinline=True)
+def philox(state: State) -> tuple[Word, Word]:
+    for _ in range(ROUNDS):
+        state = next_round(state)
+    return output(state)
+
+
+@register_jitable(forceinline=True)
+def first_state(key: Key, purpose: int, replicate: int, node: int, call: int) -> State:
+    """`replicate` and `call` are below 2^32, and `node` is below 2^56."""
     place = np.uint64(node)
-    w0, w1, w2, w3 = philox(
+    return (
         np.uint64(call),
         np.uint64(replicate),
         place & LOW,
@@ -49,4 +71,9 @@ def random_words(key: Key, purpose: int, replicate: int, node: int, call: int) -
         np.uint64(key[0]),
         np.uint64(key[1]),
     )
-    return w0 | (w1 << HALF), w2 | (w3 << HALF)
+
+
+@register_jitable(forceinline=True)
+def random_words(key: Key, purpose: int, replicate: int, node: int, call: int) -> tuple[Word, Word]:
+    """Two random 64-bit words."""
+    return philox(first_state(key, purpose, replicate, node, call))

@@ -134,6 +134,15 @@ def log_mass_ratio(k: float, mode: float, n: float, odds: float) -> float:
 
 
 @register_jitable(forceinline=True, error_model="numpy")
+def log_ratio_bounds(distance: float, variance: float) -> tuple[float, float]:
+    """Bounds on `log_mass_ratio` that need no logarithm (Kachitvichyanukul and Schmeiser 1988, step 5.2)."""
+    scaled = distance / variance
+    slack = scaled * (((distance / 3.0 + 0.625) * distance + 1.0 / 6.0) / variance + 0.5) + 1e-9
+    slack = slack if scaled < 0.25 else math.inf
+    return -0.5 * distance * scaled - slack, -0.5 * distance * scaled + slack
+
+
+@register_jitable(forceinline=True, error_model="numpy")
 def proposal(n: float, p: float, first: Word, second: Word) -> tuple[float, float, bool]:
     """One try of BTRS: a real to round down, its height under the hat, and whether the squeeze accepts it."""
     spread = math.sqrt(n * p * (1.0 - p))
@@ -160,7 +169,9 @@ def _binomial_by_rejection(n: float, p: float, key: Key, replicate: int, node: i
         k = int(real)
         if squeezed:
             return k
-        if math.log(height) <= log_mass_ratio(float(k), float(int((n + 1.0) * p)), n, p / (1.0 - p)):
+        level, mode = math.log(height), float(int((n + 1.0) * p))
+        low, high = log_ratio_bounds(abs(k - mode), n * p * (1.0 - p))
+        if level < low or (level <= high and level <= log_mass_ratio(float(k), mode, n, p / (1.0 - p))):
             return k
 
 

@@ -11,7 +11,7 @@ from gpudds_kernels.common.samplers import below, stream_words
 from gpudds_kernels.cpu.compiler import KEY, kernel, reads, writes
 from gpudds_kernels.cpu.random import STREAM_WORDS, fill_stream
 from gpudds_kernels.cpu.simd import round_up
-from gpudds_kernels.cpu.walk import CALLS_AT_ONCE, draw_words, new_walk, new_words, walk_to
+from gpudds_kernels.cpu.walk import BATCH_WORDS, draw_words, new_walk, new_words, walk_to
 from gpudds_kernels.resampling import stratum_key
 
 key_of_stratum = register_jitable(stratum_key)
@@ -71,7 +71,7 @@ def _draw_by_block(rows: Any, offsets: Any, key: Key, replicates: Any, items: An
                     _words_abreast(own_key, replicates[low:high], start, most, words)
                 for r in range(low, high):
                     if not abreast:
-                        draw_words(own_key, replicates[r], start, draws[r], words)
+                        draw_words(own_key, replicates[r], start, draws[r], words, 0)
                     word, step, stop = (r - low) * abreast, ABREAST if abreast else 1, (r + 1) * width
                     _write_draws(
                         words, word, step, first + start, size, items, flat, filled[r], stop, draws[r]
@@ -90,7 +90,7 @@ def _swap_partner(word: Word, place: int) -> tuple[Word, bool]:
 
 @register_jitable(forceinline=True)
 def _choose_swaps(key: Key, replicate: int, first: int, count: int, words: Any, swaps: Any) -> None:
-    padded = round_up(count, 2 * CALLS_AT_ONCE)
+    padded = round_up(count, BATCH_WORDS)
     fill_stream(key, SHUFFLE, replicate, first, first + padded, words)
     doubtful = first + padded >= 1 << 32
     for i in range(padded):

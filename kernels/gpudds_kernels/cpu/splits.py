@@ -24,19 +24,29 @@ DOUBT = 1e-9
 
 @register_jitable
 def _distribution_functions(p: float, least: int, most: int) -> Any:
-    table = np.full((most - least + 1, TERMS), 2.0)
+    table = np.zeros((most - least + 1, TERMS))
     for trials in range(least, most + 1):
         mass, total = (1.0 - p) ** trials, 0.0
-        for k in range(min(TERMS, trials + 1)):
+        for k in range(TERMS):
             total += mass
-            table[trials - least, k] = total
+            table[trials - least, k] = total if k <= trials else 2.0
             mass *= p / (1.0 - p) * (trials - k) / (k + 1)
     return table
 
 
 @register_jitable
+def _extremes(draws: Any) -> tuple[int, int]:
+    """NumPy's `min` and `max` take most of a second to compile."""
+    least = most = draws[0]
+    for r in range(len(draws)):
+        least, most = min(least, draws[r]), max(most, draws[r])
+    return least, most
+
+
+@register_jitable
 def _by_inversion(draws: Any, p: float, key: Key, node: int, replicates: Any, out: Any) -> None:
-    least, most = draws.min(), min(draws.max(), int(LEAST_REJECTION_MEAN / p) + 1)
+    least, most = _extremes(draws)
+    most = min(most, int(LEAST_REJECTION_MEAN / p) + 1)
     if least > most:
         return
     table, uniforms = _distribution_functions(p, least, most), np.empty(len(draws))
@@ -52,7 +62,7 @@ def _by_inversion(draws: Any, p: float, key: Key, node: int, replicates: Any, ou
 
 @register_jitable
 def _by_rejection(draws: Any, p: float, key: Key, node: int, replicates: Any, out: Any) -> None:
-    least, most = draws.min(), draws.max()
+    least, most = _extremes(draws)
     waiting, count = np.empty(len(draws) + 1, np.uint64), 0
     for r in range(len(draws)):
         waiting[count] = r
@@ -60,7 +70,7 @@ def _by_rejection(draws: Any, p: float, key: Key, node: int, replicates: Any, ou
     if not count:
         return
     # Column k + 1 is P(k) / P(mode), once it is known. A proposal out of range meets the 0 in column 0.
-    ratios = np.full((most - least + 1, most + 2), -1.0)
+    ratios = np.zeros((most - least + 1, most + 2))
     numbers, trials = np.empty(count, np.int64), np.empty(count)
     columns, heights, call = np.empty(count, np.uint64), np.empty(count), 0
     while count:
@@ -76,9 +86,9 @@ def _by_rejection(draws: Any, p: float, key: Key, node: int, replicates: Any, ou
         for j in range(count):
             n, r = trials[j], waiting[j]
             row, k = np.uint64(np.int64(n) - least), np.int64(columns[j]) - 1
-            if ratios[row, columns[j]] < 0:
+            if k >= 0 and ratios[row, columns[j]] == 0:
                 mode, odds = float(int((n + 1.0) * p)), p / (1.0 - p)
-                ratios[row, columns[j]] = math.exp(log_mass_ratio(float(k), mode, n, odds)) if k >= 0 else 0.0
+                ratios[row, columns[j]] = math.exp(log_mass_ratio(float(k), mode, n, odds))
             ratio = ratios[row, columns[j]]
             out[r] = k if heights[j] < ratio * (1 - DOUBT) else -1
             waiting[np.uint64(left)] = r
@@ -89,7 +99,8 @@ def _by_rejection(draws: Any, p: float, key: Key, node: int, replicates: Any, ou
 @register_jitable
 def split_node(draws: Any, start: int, size: int, key: Key, replicates: Any, right: Any) -> None:
     """Set `right` to each replicate's `right_draws`."""
-    right[:] = -1
+    for r in range(len(draws)):
+        right[r] = -1
     if len(draws) >= LEAST_REPLICATES and size < MOST_ROWS:
         left = left_size(size)
         _by_inversion(draws, (size - left) / size, key, start + left, replicates, right)

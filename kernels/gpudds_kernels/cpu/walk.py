@@ -5,19 +5,15 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from gpudds_kernels.common.draws import (
-    DRAWS_PER_CALL,
-    FIELDS_PER_WORD,
-    is_block,
-    left_size,
-    position,
-    position_words,
-)
-from gpudds_kernels.common.philox import Key
+from gpudds_kernels.common.draws import FIELDS_PER_WORD, is_block, left_size, position
+from gpudds_kernels.common.philox import POSITIONS, Key, State, first_state, philox
+from gpudds_kernels.cpu.simd import address
 from gpudds_kernels.cpu.splits import split_node
+from gpudds_kernels.cpu.words import WORD_LANES, counting, store_in_turn
 from gpudds_kernels.operations import BLOCK_ROWS
 
-CALLS_AT_ONCE = 16
+BATCH_WORDS = 2 * WORD_LANES
+BATCH_DRAWS = BATCH_WORDS * FIELDS_PER_WORD
 """The generator runs in whole vectors: a few spare calls cost less than a scalar remainder."""
 
 MOST_DRAWS = 4 * BLOCK_ROWS
@@ -67,23 +63,33 @@ def walk_to(walk: Any, row: int, key: Key, replicates: Any) -> tuple[int, int, A
 
 @register_jitable
 def new_words() -> Any:
-    return np.zeros(MOST_DRAWS // FIELDS_PER_WORD + 4 * CALLS_AT_ONCE, np.uint64)
+    return np.zeros(MOST_DRAWS // FIELDS_PER_WORD + 2 * BATCH_WORDS, np.uint64)
+
+
+@register_jitable(forceinline=True)
+def batch_state(key: Key, replicate: int, start: int, batch: int) -> State:
+    """The generator's first state for one batch of `position_words` calls."""
+    c0, c1, c2, c3, k0, k1 = first_state(key, POSITIONS, replicate, start, batch * WORD_LANES)
+    return counting(c0, 1), counting(c1, 0), counting(c2, 0), counting(c3, 0), k0, k1
+
+
+@register_jitable(forceinline=True)
+def store_batch(even: Any, odd: Any, words: Any, batch: int) -> None:
+    store_in_turn(even, odd, address(words) + 8 * BATCH_WORDS * batch)
 
 
 @register_jitable
-def draw_words(key: Key, replicate: int, start: int, draws: int, words: Any) -> None:
-    """Fill `words` with enough position words for `draws` draws in the block at `start`."""
-    batches = -(-min(draws, MOST_DRAWS) // (DRAWS_PER_CALL * CALLS_AT_ONCE))
-    for call in range(batches * CALLS_AT_ONCE):
-        first, second = position_words(key, replicate, start, call)
-        words[np.uint64(2 * call)] = first
-        words[np.uint64(2 * call + 1)] = second
+def draw_words(key: Key, replicate: int, start: int, draws: int, words: Any, first_batch: int) -> None:
+    """Fill `words`, from a batch on, with enough position words for `draws` draws in the block at `start`."""
+    for batch in range(first_batch, -(-min(draws, MOST_DRAWS) // BATCH_DRAWS)):
+        even, odd = philox(batch_state(key, replicate, start, batch))
+        store_batch(even, odd, words, batch)
 
 
 @register_jitable
 def count_block(key: Key, replicate: int, start: int, size: int, draws: int, words: Any, counts: Any) -> None:
     """Set `counts[:size]` to the number of times that each row of a block is drawn."""
-    draw_words(key, replicate, start, draws, words)
+    draw_words(key, replicate, start, draws, words, 0)
     for i in range(size):
         counts[i] = 0
     whole = draws // FIELDS_PER_WORD
