@@ -27,7 +27,7 @@ MOST_FLAGS = 1 << 25
 """A worker holds this many (unit, replicate) flags at once."""
 
 MOST_POINTS = 2000
-MOST_LABELS = 40
+MOST_MARKERS = 40
 MOST_PRINTED = 5
 
 
@@ -69,14 +69,14 @@ class JackAfterBoot:
         # Thinning keeps both ends, where the influential rows are.
         ends = np.geomspace(1, len(order), MOST_POINTS).astype(int)
         shown = order if len(order) <= MOST_POINTS else order[np.union1d(ends - 1, len(order) - ends)]
-        few = len(shown) <= MOST_LABELS
+        few = len(shown) <= MOST_MARKERS
         ax.plot(self.influence[shown], self.quantiles[shown], ".-" if few else ",-", color="#30658f", lw=0.8)
         for height in self.overall:
             ax.axhline(height, color="gray", linestyle="--", linewidth=0.8)
         ax.secondary_yaxis("right").set_ticks(self.overall, self._levels)
         low, high = ax.get_ylim()
         ax.set_ylim(low - 0.25 * (high - low), high)
-        for k, row in enumerate(shown if few else np.r_[shown[:5], shown[-5:]]):
+        for k, row in enumerate(shown if len(shown) <= 10 else np.r_[shown[:5], shown[-5:]]):
             place = {"transform": ax.get_xaxis_transform(), "ha": "center", "fontsize": "x-small"}
             ax.text(self.influence[row], 0.17 - 0.037 * (k % 5), str(row), **place)
         ax.set_xlabel("Standardised influence" if self.standardised else "Influence")
