@@ -38,15 +38,21 @@ def _is_watched() -> bool:
     return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
 
 
-def with_progress(rounds: Sequence[np.ndarray], done: int = 0) -> Iterator[np.ndarray]:
-    """Yield the rounds. At a terminal or in a notebook, a bar appears once they have taken a while."""
-    if len(rounds) < 2 or not _is_watched():
+def with_progress(
+    rounds: Sequence[np.ndarray], done: int = 0, unit: str = " replicates", always: bool = False
+) -> Iterator[np.ndarray]:
+    """Yield the rounds. At a terminal or in a notebook, a bar appears once they have taken a while.
+
+    With `always`, it appears anywhere and at once, and stays.
+    """
+    if not always and (len(rounds) < 2 or not _is_watched()):
         yield from rounds
         return
     from tqdm.auto import tqdm
 
     total = done + sum(map(len, rounds))
-    with tqdm(total=total, initial=done, unit=" replicates", delay=QUIET_SECONDS, leave=False) as bar:
+    delay = 0 if always else QUIET_SECONDS
+    with tqdm(total=total, initial=done, unit=unit, delay=delay, leave=always) as bar:
         for part in rounds:
             yield part
             bar.update(len(part))
