@@ -12,8 +12,8 @@ from gpudds_kernels.cpu.compiler import TARGET
 GROUP = 16
 """The elements that `pack` takes at once."""
 
-STAGE = 256
-"""The elements of a `stage`."""
+STAGE = 64
+"""The elements of a `stage`. With more, memory would stand idle while they are packed."""
 
 _HAS_COMPRESS = "+avx512f" in TARGET[2].split(",")
 _INDEX, _BYTE, _WORD = ir.IntType(64), ir.IntType(8), ir.IntType(32)
