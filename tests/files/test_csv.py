@@ -46,6 +46,39 @@ def test_an_ambiguous_file_names_the_option(read, text, options):
     assert read(text, **options) == VALUES
 
 
+@pytest.mark.parametrize(
+    ("text", "options", "values"),
+    [
+        ("a;b\n1.200;x\n3.456;y\n", {"thousands": "."}, [1200, 3456]),
+        ("a;b\n1.200;x\n3.456;y\n", {"decimal": "."}, [1.2, 3.456]),
+        ("a\tb\n1.200\tx\n35\ty\n", {"thousands": "."}, [1200, 35]),
+        ('a,b\n"1,200.5",x\n35,y\n', {"thousands": ","}, [1200.5, 35]),
+        ("a;b\n1 200,5;x\n35;y\n", {"thousands": " ", "decimal": ","}, [1200.5, 35]),
+        ("Weight, kg;n\n1,5;2\n3,5;4\n", {"separator": ";", "decimal": ","}, [1.5, 3.5]),
+        ("a\n1,5\n3,5\n", {"separator": ";", "decimal": ","}, [1.5, 3.5]),
+        ("Report, final\na,b\n1,2\n3,4\n", {"skip_rows": 1}, [1, 3]),
+    ],
+)
+def test_doubtful_numbers_name_the_option(read, text, options, values):
+    with pytest.raises(gd.FileError, match=f"{next(iter(options))}="):
+        read(text)
+    assert next(iter(read(text, **options).values())) == values
+
+
+def test_what_is_not_in_doubt(read):
+    assert read("a,b\n1.200,02.01.2024\n3.456,1.1.2020\n") == {
+        "a": [1.2, 3.456],
+        "b": ["02.01.2024", "1.1.2020"],
+    }
+    assert read("a,b\n1,x;y\n2,z;\n")["b"] == ["x;y", "z;"]
+    assert read("a\n1\n\n2\n\n") == {"a": [1, None, 2]}
+    assert read("1,,3\n4,,6\n", header=False)["column2"] == [3, 6]
+    assert read("a\n-999\n-999.00\n-9990\n", na_values=[-999]) == {"a": [None, None, -9990]}
+    assert read("a,b\n0.1,7\n", dtypes={"a": "float", "b": "category"}) == {"a": [0.1], "b": ["7"]}
+    with pytest.raises(gd.FileError, match="'1,20'"):
+        read('a,b\n"1,200",x\n"1,20",y\n', thousands=",")
+
+
 def test_a_type_that_changes_late(read):
     head = "a,b\n" + "1,2\n" * 30_000
     assert read(head + "1,2.5\n")["b"][-1] == 2.5
