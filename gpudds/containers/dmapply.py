@@ -18,6 +18,7 @@ from gpudds.containers.dlist import DList, item_sizes, listed
 from gpudds.containers.frames import is_frame
 from gpudds.containers.layout import Shards, spans
 from gpudds.containers.pieces import Part, on_each, parts
+from gpudds.containers.sparse import shards as csr_shards
 from gpudds.containers.tables import arrow
 from gpudds.containers.tables.dframe import DFrame, dframe
 from gpudds.containers.tables.rows import Held, Rows
@@ -28,6 +29,7 @@ from gpudds.runtime.sharded import Distributed, contiguous_owners
 from gpudds.runtime.tiles import as_array
 from gpudds.runtime.worker import check_cancelled, make_resident
 from gpudds_kernels.arrays import Array, is_array, namespace
+from gpudds_kernels.csr import Csr
 
 OUTPUTS = ("dlist", "darray", "dframe")
 
@@ -123,23 +125,41 @@ def _as_block(result: Any) -> Array:
     return make_resident(as_array(local_data(result)[0]))
 
 
+def _as_table(first: int, results: list[Any]) -> tuple[Held, str]:
+    if all(isinstance(r, Mapping) and all(map(arrow.is_scalar, r.values())) for r in results):
+        names = results[0].keys()
+        if odd := next((k for k, result in enumerate(results) if result.keys() != names), None):
+            raise ValueError(
+                f"the columns disagree: result {first + odd} has {list(results[odd])}, "
+                f"but result {first} has {list(names)}"
+            )
+        results = [{name: [result[name] for result in results] for name in names}]
+    tables, libraries = zip(*map(arrow.to_table, results), strict=True)
+    filled = {f"result {first + k}": t for k, t in enumerate(tables) if t.num_rows} or {"": tables[0]}
+    schema = arrow.common_schema(
+        [table.schema for table in filled.values()], list(filled), ValueError, widen=True
+    )
+    stacked = arrow.pa.concat_tables([arrow.conformed(table, schema) for table in filled.values()])
+    return Held(stacked), libraries[0]
+
+
+def _as_sparse(axis: int, results: list[Any]) -> Csr:
+    """A copy, since the function may keep its matrices, and SciPy's methods change them in place."""
+    pieces = [csr_shards.placed(True, csr_shards.local_rows(result, axis)) for result in results]
+    if len({piece.shape[1] for piece in pieces}) > 1:
+        raise ValueError(f"sparse results of shapes {list({r.shape for r in results})} cannot be joined")
+    return Csr.stacked(pieces)
+
+
 def _as_shard(output: str, axis: int, first: int, results: list[Any]) -> Any:
     if output == "dlist":
         return results
     if not results:
         return None
     if output == "dframe":
-        if all(
-            isinstance(r, Mapping) and all(v is None or np.isscalar(v) for v in r.values()) for r in results
-        ):
-            names = dict.fromkeys(name for result in results for name in result)
-            results = [{name: [result.get(name) for result in results] for name in names}]
-        tables, libraries = zip(*map(arrow.to_table, results), strict=True)
-        filled = {f"result {first + k}": t for k, t in enumerate(tables) if t.num_rows} or {"": tables[0]}
-        schema = arrow.common_schema([table.schema for table in filled.values()], list(filled), ValueError)
-        return Held(arrow.pa.concat_tables([arrow.conformed(t, schema) for t in filled.values()])), libraries[
-            0
-        ]
+        return _as_table(first, results)
+    if all(map(csr_shards.is_sparse_matrix, results)):
+        return _as_sparse(axis, results)
     if all(issubclass(kind, int | float | np.number | np.bool_) for kind in set(map(type, results))):
         results = [results]
     blocks = list(map(_as_block, results))
@@ -210,9 +230,9 @@ def dmapply(
     keywords or a tuple, goes to every call; a container in it arrives whole. `fn` must not change its
     arguments, and may be called again if a worker is lost.
 
-    `output` is "dlist" (an item per call), "darray" (numbers or arrays, joined along `axis`) or "dframe"
-    (tables or dicts, stacked). The result follows the first distributed argument's shards, with one shard
-    per call for parts, unless `shards` says how to divide the calls.
+    `output` is "dlist" (an item per call), "darray" (numbers, arrays or sparse matrices, joined along
+    `axis`) or "dframe" (tables or dicts, stacked). The result follows the first distributed argument's
+    shards, with one shard per call for parts, unless `shards` says how to divide the calls.
     """
     if not callable(fn):
         raise TypeError(f"fn must be callable, not {type(fn).__name__}")
@@ -256,7 +276,7 @@ def dmapply(
         return DList(joining.ordered(backend, results, sizes, owners))
     if output == "dframe":
         return joining.frame_of(backend, results, owners, "the result's shard")
-    blocks = on_each(backend, results, owners, joining.block_of)
+    blocks = on_each(backend, results, owners, partial(joining.block_of, axis))
     return joining.array_of(backend, results, owners, blocks, axis, "the result's shard")
 
 

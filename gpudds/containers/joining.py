@@ -19,19 +19,24 @@ from gpudds.runtime.backend import Backend, Ref, Task
 from gpudds.runtime.in_step import read_only
 from gpudds.runtime.selection import current_backend
 from gpudds.runtime.sharded import Sharded, contiguous_owners
+from gpudds.runtime.sparse_tiles import as_csr
 from gpudds.runtime.tiles import as_array
 from gpudds.runtime.worker import make_resident
-from gpudds_kernels.arrays import CPU, Array, device_of
+from gpudds_kernels.arrays import CPU, device_of
+from gpudds_kernels.csr import Csr
 
 
 class Block(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype
     names: Names = None
+    sparse: bool = False
 
 
-def block_of(array: Array | None) -> Block | None:
-    return None if array is None else Block(array.shape, array.dtype)
+def block_of(axis: int, shard: Any) -> Block | None:
+    if isinstance(shard, Csr):
+        return Block(shard.shape[::-1] if axis else shard.shape, shard.dtype, sparse=True)
+    return None if shard is None else Block(shard.shape, shard.dtype)
 
 
 def common_block(blocks: Sequence[Block | None], axis: int, what: str) -> tuple[Block, tuple[int, ...]]:
@@ -47,14 +52,20 @@ def common_block(blocks: Sequence[Block | None], axis: int, what: str) -> tuple[
             after,
         ):
             raise ValueError(f"{what} {k} has shape {block.shape}, but {what} {first} has {model.shape}")
+        if block.sparse != model.sparse:
+            raise TypeError(f"one of {what}s {first} and {k} is sparse, and the other is dense")
         if block.names and model.names and block.names != model.names:
             raise ValueError(f"{what} {k} has columns {block.names}, but {what} {first} has {model.names}")
     sizes = tuple(0 if block is None else block.shape[axis] for block in blocks)
     dtype = np.result_type(model.dtype, *{block.dtype for _, block in filled})
-    return Block((*before, sum(sizes), *after), dtype, model.names if axis == 0 else None), sizes
+    names = model.names if axis == 0 else None
+    return Block((*before, sum(sizes), *after), dtype, names, model.sparse), sizes
 
 
 def _fitted(whole: Block, axis: int, size: int, shard: Any) -> Any:
+    if whole.sparse:
+        rows = as_csr(shard if size else Csr.zeros((0, whole.shape[1 - axis]), whole.dtype))
+        return rows.with_data(rows.data.astype(whole.dtype, copy=False))
     if size == 0:
         shard = np.empty((*whole.shape[:axis], 0, *whole.shape[axis + 1 :]), whole.dtype)
     elif shard.dtype != whole.dtype:
@@ -87,9 +98,8 @@ def array_of(
         Task(home, partial(_fitted, whole, axis, size), (ref,))
         for home, size, ref in zip(homes, sizes, refs, strict=True)
     ]
-    return DArray(
-        Sharded(backend, backend.keep(tasks), sizes, homes), whole.shape, whole.dtype, axis, whole.names
-    )
+    sharded = Sharded(backend, backend.keep(tasks), sizes, homes)
+    return (SparseArray if whole.sparse else DArray)(sharded, whole.shape, whole.dtype, axis, whole.names)
 
 
 def _table_facts(result: tuple[Any, str] | None) -> Any:
@@ -109,7 +119,7 @@ def frame_of(backend: Backend, refs: Sequence[Ref], owners: Sequence[int], what:
     if not given:
         raise ValueError("there is no table from which to take the frame's columns")
     labels, schemas, _, libraries = zip(*[each for each in given if each[2]] or given[:1], strict=True)
-    schema, homes = arrow.common_schema(schemas, labels, ValueError), _in_runs(backend, owners)
+    schema, homes = arrow.common_schema(schemas, labels, ValueError, widen=True), _in_runs(backend, owners)
     tasks = [Task(home, partial(_conformed, schema), (ref,)) for home, ref in zip(homes, refs, strict=True)]
     sizes = tuple(fact[1] if fact else 0 for fact in facts)
     return DFrame(Sharded(backend, backend.keep(tasks), sizes, homes), schema, libraries[0])
@@ -117,7 +127,8 @@ def frame_of(backend: Backend, refs: Sequence[Ref], owners: Sequence[int], what:
 
 def _part_block(part: Part) -> Block:
     x = part.container
-    return Block((*x.shape[: x.axis], part.length, *x.shape[x.axis + 1 :]), x.dtype, x.names)
+    shape = (*x.shape[: x.axis], part.length, *x.shape[x.axis + 1 :])
+    return Block(shape, x.dtype, x.names, isinstance(x, SparseArray))
 
 
 def _from_handles(handles: Sequence[Part]) -> Any:
@@ -127,19 +138,15 @@ def _from_handles(handles: Sequence[Part]) -> Any:
         if type(part.container) is not type(first) or part.container.axis != first.axis:
             raise TypeError(f"part {k} is of {part.container!r}, but part 0 is of {first!r}")
     refs, owners = [part.ref for part in handles], [part.worker for part in handles]
-    if type(first) is DArray:
+    if isinstance(first, DArray):
         return array_of(backend, refs, owners, list(map(_part_block, handles)), first.axis, "part")
     sharded = ordered(backend, refs, [part.length for part in handles], owners)
     if isinstance(first, DList):
         return DList(sharded)
     for k, part in enumerate(handles):
-        held = [getattr(x, "schema" if isinstance(x, DFrame) else "dtype") for x in (part.container, first)]
-        if held[0] != held[1]:
-            raise ValueError(f"part {k} holds {held[0]}, but part 0 holds {held[1]}")
-    if isinstance(first, DFrame):
-        return DFrame(sharded, first.schema, first.library)
-    whole, _ = common_block(list(map(_part_block, handles)), first.axis, "part")
-    return SparseArray(sharded, whole.shape, whole.dtype, first.axis, whole.names)
+        if part.container.schema != first.schema:
+            raise ValueError(f"part {k} holds {part.container.schema}, but part 0 holds {first.schema}")
+    return DFrame(sharded, first.schema, first.library)
 
 
 def _from_arrays(backend: Backend, pieces: Sequence[Any], axis: int) -> DArray:

@@ -21,6 +21,8 @@ Shards: TypeAlias = int | Sequence[int] | None
 LEAST_SHARD_VALUES = 1 << 17
 """With fewer values than this, handing a shard to a worker takes longer than its work."""
 
+MANY_SHARDS = 16
+
 
 def shard_sizes(shards: Shards, length: int, values: int, workers: int) -> tuple[int, ...]:
     """Each shard's length along an axis of `length`, for an array of `values` elements."""
@@ -30,10 +32,29 @@ def shard_sizes(shards: Shards, length: int, values: int, workers: int) -> tuple
         count = checked_integer("shards", shards, 1)
         size, longer = divmod(length, count)
         return (size + 1,) * longer + (size,) * (count - longer)
-    sizes = tuple(checked_integer("a shard's size", size, 0) for size in np.asarray(shards, object))
+    sizes = tuple(
+        size if type(size) is int and size >= 0 else checked_integer("a shard's size", size, 0)
+        for size in np.asarray(shards, object)
+    )
     if not sizes or sum(sizes) != length:
         raise ValueError(f"shards must be sizes that add up to {length}; these add up to {sum(sizes)}")
     return sizes
+
+
+def coarser_sizes(sizes: tuple[int, ...], values: int) -> tuple[int, ...]:
+    """With many tiny shards, their calls cost more than their work, so neighbours are taken together.
+
+    The groups follow from the sizes alone, so the bits of a result do not depend on the workers.
+    """
+    if len(sizes) <= MANY_SHARDS or not 0 < values * MANY_SHARDS <= len(sizes) * LEAST_SHARD_VALUES:
+        return sizes
+    most, groups = LEAST_SHARD_VALUES * sum(sizes) // values, [sizes[0]]
+    for size in sizes[1:]:
+        if groups[-1] + size <= most:
+            groups[-1] += size
+        else:
+            groups.append(size)
+    return tuple(groups)
 
 
 def spans(sizes: Sequence[int]) -> list[slice]:
@@ -52,13 +73,19 @@ def scatter(backend: Backend, data: Any, sizes: tuple[int, ...], axis: int, *, r
 
 
 def _cut(where: tuple[slice, ...], shard: Any) -> Array:
-    rows = shard[where[0]]
-    return as_array(rows)[(slice(None), *where[1:])]
+    if type(shard) is np.ndarray:
+        return shard[where]
+    return as_array(shard[where[0]])[(slice(None), *where[1:])]
 
 
 def _join(axis: int, *pieces: Array) -> Array:
     local = [make_resident(piece) for piece in pieces]
     return local[0] if len(local) == 1 else namespace(local[0]).concatenate(local, axis=axis)
+
+
+def _cut_and_join(cut: Any, join: Any, places: Sequence[Any], *pieces: Any) -> Any:
+    """A piece that has no place was cut before it travelled."""
+    return join(*[p if where is None else cut(where, p) for where, p in zip(places, pieces, strict=True)])
 
 
 def _overlaps(old: list[slice], stops: list[int], span: slice) -> list[tuple[int, slice]]:
@@ -85,14 +112,16 @@ def reshard(
         _overlaps(old, stops, span) if axis == new_axis else [(number, span) for number in range(len(old))]
         for span in spans(sizes)
     ]
+    owners, homes, refs = contiguous_owners(len(sizes), backend.workers), sharded.owners, sharded.refs
     cuts = [
-        Task(sharded.owners[number], partial(cut, along(new_axis, part)), (sharded.refs[number],))
-        for source in sources
+        Task(homes[number], partial(cut, along(new_axis, part)), (refs[number],))
+        for owner, source in zip(owners, sources, strict=True)
         for number, part in source
+        if homes[number] != owner
     ]
-    pieces = backend.keep(cuts)
-    owners = contiguous_owners(len(sizes), backend.workers)
-    groups = spans([len(source) for source in sources])
-    join = join or partial(_join, axis)
-    joins = [Task(owner, join, pieces[group]) for owner, group in zip(owners, groups, strict=True)]
+    sent, join, joins = iter(backend.keep(cuts) if cuts else ()), join or partial(_join, axis), []
+    for owner, source in zip(owners, sources, strict=True):
+        places = [along(new_axis, part) if homes[number] == owner else None for number, part in source]
+        pieces = [refs[number] if homes[number] == owner else next(sent) for number, _ in source]
+        joins.append(Task(owner, partial(_cut_and_join, cut, join, places), pieces))
     return Sharded(backend, backend.keep(joins), sizes, owners)

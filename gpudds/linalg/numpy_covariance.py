@@ -59,7 +59,7 @@ def cov(
         raise ValueError(f"ddof must be an integer, not {ddof}")
     ddof, x = int(not bias) if ddof is None else ddof, _observations(m, rowvar)
     if y is not None:
-        x = concatenate([x, _observations(y, rowvar)], axis=1)
+        x = split_along(concatenate([x, _observations(y, rowvar)], axis=1), 0)
     if not x.size:
         return np.cov(np.empty(x.shape[::-1], x.dtype), dtype=dtype)
     if fweights is None and aweights is None and x.dtype.kind != "c":

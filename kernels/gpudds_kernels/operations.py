@@ -89,6 +89,11 @@ def add_down(x: Array) -> None:
     _kernels(x, "columns").add_down(x)
 
 
+def stable_order(x: Array, axis: int = 0) -> Array:
+    """`np.argsort(x, axis, kind="stable")`, beside `x`."""
+    return _kernels(x, "sorting").stable_order(x, axis)
+
+
 def tall_product(a: Array, b: Array, out: Array) -> None:
     """Write `a @ b` into `out`, which has the type of `a`. `b` is a small vector or matrix beside them."""
     _kernels(a, "product").tall_product(a, b, out)

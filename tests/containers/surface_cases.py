@@ -31,6 +31,9 @@ MATRIX_CALLS = {
     "weighted mean": lambda x, y: (
         np.average(x, 0, abs(y[:, 0])),
         np.average(x, 1, abs(y)),
+        np.average(x, 1, [1, 2, 3, 4], keepdims=True),
+        np.average(x[:, 0], 0, np.arange(len(x))),
+        np.average(x[None], 1, abs(y[:, 0])),
         x.var(0, ddof=1),
     ),
     "norms": lambda x, y: (np.linalg.norm(x), np.linalg.norm(x, 1, 0), np.linalg.norm(x, axis=1)),

@@ -68,6 +68,49 @@ def test_missing_keys_form_a_group_and_sums_never_wrap():
         frame.sum()
 
 
+@pytest.mark.parametrize("shards", [1, (1, 0, 59), 7])
+def test_variances_keep_their_digits_on_timestamps(shards):
+    times = 1.7e9 + np.sort(TABLE.x.to_numpy()) / 1000
+    frame = gd.dframe({"t": times}, shards)
+    assert_same(frame.var()["t"], np.var(times - times[0], ddof=1), rtol=1e-12)
+    assert_same(frame.describe()["std"][0], np.std(times - times[0], ddof=1), rtol=1e-12)
+    assert frame[:1].var() == frame[:0].std() == {"t": None}
+
+
+def test_whole_column_summaries_match_pandas():
+    table = TABLE[["x", "holes", "n", "flag"]]
+    for function in ("sum", "count", "mean", "min", "max"):
+        expected = {name: getattr(column, function)() for name, column in table.items()}
+        assert getattr(gd.dframe(table, (0, 1, 59)), function)() == pytest.approx(expected, rel=1e-12)
+
+
+def test_conditions_on_dates_text_and_categories():
+    size = pd.Categorical(["low", "high", None], ["low", "high"], ordered=True)
+    frame = gd.dframe({"t": pd.date_range("2020", periods=3), "size": size, "s": ["a", None, "b"]}, 2)
+    assert_same(frame["t"] > "2020-01-02", [False, False, True])
+    assert len(frame.filter([("t", "<=", "2020-01-02")])) == 2
+    assert_same(frame["size"].isin(["high"]), [False, True, False])
+    assert_same(frame["size"] != "low", [False, True, True])
+    assert_same(frame["s"].isna(), [False, True, False])
+    for by_label in (
+        lambda: frame["size"] < "high",
+        lambda: frame.filter([("size", ">=", "low")]),
+        lambda: frame.groupby("s").agg({"size": "max"}),
+        lambda: frame["s"] == 3,
+    ):
+        with pytest.raises(TypeError, match=r"column 's(ize)?'"):
+            by_label()
+
+
+def test_arrays_become_columns_without_a_gather(monkeypatch):
+    x = gd.asarray(TABLE[["x", "holes"]], (7, 0, 53))
+    monkeypatch.setattr(gd.DArray, "collect", None)
+    assert_frame(gd.dframe(x).assign(k=3, s="a"), TABLE[["x", "holes"]].assign(k=3, s="a"))
+    frame = gd.dframe({"g": TABLE.g, "x": x[:, 0]})
+    assert frame.shard_sizes == (7, 0, 53)
+    assert_frame(frame, TABLE[["g", "x"]])
+
+
 def test_algorithms_take_a_frame():
     frame, numeric = gd.dframe(TABLE, 4), ["x", "n", "flag"]
     expected = gd.prcomp(TABLE[numeric])

@@ -1,4 +1,5 @@
 import re
+from datetime import date
 from operator import add
 
 import numpy as np
@@ -44,6 +45,14 @@ def test_frames_in_and_out():
     assert gd.map_shards(lambda part: part[part.k > 4], frame).collect()["k"].tolist() == [5, 6]
     run = gd.bsp.run(lambda peer, f, items: peer.allreduce(int(f.k.sum()) + sum(items)), frame, gd.dlist([1]))
     assert set(run.values) == {22}
+
+
+@pytest.mark.parametrize("shards", [1, 2, 4])
+def test_records_give_one_frame_in_any_layout(shards):
+    rows = [{"v": v, "day": date(2020, 1, 1)} for v in (1, None, 3.5, 4)]
+    assert gd.dmapply(dict, rows, output="dframe", shards=shards).to_arrow().to_pylist() == rows
+    with pytest.raises(ValueError, match="columns disagree"):
+        gd.dmapply(dict, [*rows[:2], {"v": 1}, {"v": 2}], output="dframe", shards=shards)
 
 
 def test_from_parts():

@@ -4,6 +4,7 @@ import pytest
 
 import gpudds as gd
 from gpudds.bsp.mapping import map_keep
+from gpudds.containers import layout
 from gpudds.runtime import pickling, tiles
 from gpudds.runtime.threads import ThreadsBackend
 from tests.containers.surface_cases import MATRIX_CALLS, assert_matches, matrices
@@ -18,6 +19,53 @@ def test_calls(name):
     with np.errstate(all="ignore"):
         result = MATRIX_CALLS[name](gd.asarray(A, (4, 0, 9)), gd.asarray(B, (3, 1), axis=1))
         assert_matches(result, MATRIX_CALLS[name](A, B))
+
+
+@pytest.mark.parametrize("name", MATRIX_CALLS)
+def test_calls_on_many_tiny_shards(name, monkeypatch):
+    monkeypatch.setattr(layout, "LEAST_SHARD_VALUES", 24)
+    x, y = gd.asarray(A, 40), gd.asarray(B, 37, axis=1)
+    with np.errstate(all="ignore"):
+        assert_matches(MATRIX_CALLS[name](x, y), MATRIX_CALLS[name](A, B))
+
+
+def test_tiny_shards_are_worked_on_together_and_keep_their_layout(monkeypatch):
+    monkeypatch.setattr(layout, "LEAST_SHARD_VALUES", 1000)
+    a, sums = np.random.default_rng(0).standard_normal((500, 4)), []
+    for workers in (1, 3):
+        with gd.use_backend("threads", workers=workers, device="cpu"):
+            x = gd.asarray(a, 100)
+            assert layout.coarser_sizes(x.shard_sizes, x.size) == (250, 250)
+            for result in (x + 1, x.cumsum(0), np.sort(x, 0), np.sort(x[:, 0])):
+                assert result.shard_sizes == x.shard_sizes
+            sums.append(x.sum(axis=0))
+    assert_same(*sums)
+
+
+@pytest.mark.parametrize("axis", [0, 1, None])
+@pytest.mark.parametrize("dtype", ["f8", "f4", "u8"])
+def test_long_argsorts_are_stable(axis, dtype):
+    a = np.random.default_rng(0).integers(0, 30, (300, 40)).astype(dtype)
+    if a.dtype.kind == "f":
+        a = np.where(a == 3, np.nan, np.where(a == 4, -0.0, a))
+    for values in (a, np.random.default_rng(0).permutation(a.size).reshape(a.shape).astype(dtype)):
+        assert_matches(np.argsort(gd.asarray(values, 2), axis), np.argsort(values, axis, kind="stable"))
+
+
+def test_results_share_no_memory_with_the_callers_array():
+    a = A.copy()
+    x = gd.asarray(a, 1)
+    results = (
+        x.copy(),
+        x.astype(float),
+        x.round(),
+        x.astype(int).round(),
+        np.nan_to_num(x),
+        x[np.ones(13, bool)],
+    )
+    expected = [result.collect() for result in results]
+    a[:] = 0
+    assert_matches(results, tuple(expected))
 
 
 class Rows:

@@ -74,7 +74,8 @@ def test_takes_a_cupy_matrix_and_leaves_it_as_it_is(cupy):
     given = on_gpu(cupy, matrix)
     assert_matches(gd.asarray(given, shards=2), matrix.toarray())
     assert given.indices.tolist() == [2, 0, 2, 1, 2, 1]
-    assert isinstance(scores := gd.prcomp(given).x, cupy.ndarray)
+    scores = gd.prcomp(given).x
+    assert isinstance(scores, cupy.ndarray)
     assert_same(to_host(scores)[:, :2], np.asarray(gd.prcomp(matrix.toarray()).x)[:, :2], atol=1e-13)
 
 
@@ -93,6 +94,14 @@ def test_products(width, dtype):
     x = place(dense)
     assert_same(x @ right, dense @ right)
     assert_same(x.T @ (x @ right), dense.T @ dense @ right)
+
+
+def test_mapped_shards_stay_sparse():
+    matrix = counts(9, 5, 0.5)
+    x = gd.asarray(matrix, (4, 0, 5))
+    assert_matches(
+        gd.concatenate([gd.map_shards(lambda part: part, x), x]), np.vstack([matrix.toarray()] * 2)
+    )
 
 
 def test_preparation():

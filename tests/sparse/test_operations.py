@@ -227,3 +227,18 @@ def test_preparing_counts_takes_memory_in_proportion_to_what_is_stored(monkeypat
         return np.log1p(x / x.sum(1, keepdims=True)).var(0)
 
     assert peak_bytes(prepare) < 20e6
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_joins_maps_and_numpys_covariance(axis):
+    matrix = counts(9, 5, 0.5)
+    x, dense = gd.asarray(matrix, (2, 0, matrix.shape[axis] - 2), axis), matrix.toarray()
+    assert_matches(gd.concatenate([matrix, x], axis), np.concatenate([dense, dense], axis))
+    assert_matches(np.hstack([x, x], dtype="f4"), np.hstack([dense, dense], dtype="f4"))
+    assert_matches(gd.map_shards(lambda part: part * 2, x), dense * 2)
+    assert_same(np.cov(x, x, rowvar=False), np.cov(dense, dense, rowvar=False), atol=1e-13)
+    assert_same(np.corrcoef(x.T), np.corrcoef(dense.T), atol=1e-14)
+    with pytest.raises(TypeError, match="sparse and dense"):
+        gd.concatenate([dense, x])
+    with pytest.raises(TypeError, match="the other is dense"):
+        gd.dmapply(lambda part: part, [matrix, dense], output="darray", shards=2)

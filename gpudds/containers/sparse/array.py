@@ -152,8 +152,8 @@ class SparseArray(DArray):
         return elementwise.apply(ufunc, placed, sparse)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if function is np.concatenate:
-            return concatenate(*args, **kwargs)
+        if function in _SHARED_WITH_DENSE:
+            return super().__array_function__(function, types, args, kwargs)
         if function is np.dot and not kwargs and all(map(np.ndim, args)):
             return self.__array_ufunc__(np.matmul, "__call__", *args)
         if function not in _METHODS or not args or args[0] is not self:
@@ -177,6 +177,8 @@ class SparseArray(DArray):
         return "SparseArray" + super().__repr__().removeprefix("DArray")
 
 
+_SHARED_WITH_DENSE = {np.concatenate, np.vstack, np.hstack, np.cov, np.corrcoef}
+
 _METHODS = {
     getattr(np, name): {"amin": "min", "amax": "max", "around": "round"}.get(name, name)
     for name in (
@@ -186,7 +188,7 @@ _METHODS = {
 }
 
 
-def concatenate(arrays: Sequence[Any], axis: int = 0) -> SparseArray:
+def concatenate(arrays: Sequence[Any], axis: Any = 0, dtype: Any = None) -> SparseArray:
     """Join sparse arrays. Along their split axis, only what evens out the workers' shares moves."""
     axis = checked_axis(axis, 2)
     if not all(isinstance(x, SparseArray) or csr_shards.is_sparse_matrix(x) for x in arrays):
@@ -194,7 +196,7 @@ def concatenate(arrays: Sequence[Any], axis: int = 0) -> SparseArray:
     parts = [x if isinstance(x, SparseArray) else from_sparse(x, axis=axis, copy=True) for x in arrays]
     if len({x.shape[1 - axis] for x in parts}) != 1:
         raise ValueError(f"the shapes {[x.shape for x in parts]} cannot be joined along axis {axis}")
-    dtype = np.result_type(*(x.dtype for x in parts))
+    dtype = np.concatenate([np.empty(0, x.dtype) for x in parts], dtype=dtype).dtype
     pieces = [x.repartition(None if x.axis != axis else x.shard_sizes, axis).astype(dtype) for x in parts]
     shape = list(parts[0].shape)
     shape[axis] = sum(x.shape[axis] for x in parts)

@@ -89,8 +89,10 @@ def _with_scalars(ufunc: np.ufunc, scalars: Sequence[Any], values: Array) -> Arr
 
 
 def _combine(ufunc: np.ufunc, dtype: np.dtype, *shards: Any) -> Csr:
-    a, b = overlaid(*map(as_csr, shards))
-    return without_zeros(_stored(a, ufunc, dtype, a.data, b.data))
+    left, right = map(as_csr, shards)
+    a, b = overlaid(left, right)
+    spare = a is not left and a.dtype == dtype
+    return without_zeros(_stored(a, partial(ufunc, out=a.data) if spare else ufunc, dtype, a.data, b.data))
 
 
 def _both_sparse(ufunc: np.ufunc, a: Any, b: Any) -> Any:

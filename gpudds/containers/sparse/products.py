@@ -7,9 +7,10 @@ import numpy as np
 
 from gpudds.containers.darray import DArray
 from gpudds.containers.sparse import mapping
+from gpudds.runtime import recycling
 from gpudds.runtime.sparse_tiles import sparse_tiles
 from gpudds.runtime.worker import make_resident
-from gpudds_kernels.arrays import Array, namespace, to_host
+from gpudds_kernels.arrays import Array, to_host
 from gpudds_kernels.sparse_operations import multiply, multiply_transposed, wide_type
 
 
@@ -19,7 +20,7 @@ def _columns(dense: Array, dtype: np.dtype) -> Array:
 
 def _rows_times(matrix: np.ndarray, dtype: np.dtype, turn: bool, shard: Any) -> Array:
     right = _columns(make_resident(matrix), dtype)
-    out = namespace(right).empty((shard.shape[0], right.shape[1]), right.dtype)
+    out = recycling.empty((shard.shape[0], right.shape[1]), right.dtype)
     for row, tile in sparse_tiles(shard):
         multiply(tile, right, out[row : row + len(tile)])
     out = out.astype(dtype, copy=False)

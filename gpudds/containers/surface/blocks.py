@@ -43,10 +43,26 @@ def read(shard: Any, axis: int = 0, span: slice | None = None) -> Array:
     return make_resident(array[along(axis, span)] if span is not None and axis else array)
 
 
+def block_values(in_place: bool) -> int:
+    """Work that is not `in_place` needs a few blocks of scratch."""
+    return tiles.view_values() if in_place else tiles.scratch_values() // 2
+
+
+def are_resident(parts: Sequence[Any], most_values: float) -> bool:
+    """Whether the parts are scalars, or arrays on this worker's device that are no larger than that."""
+    device = current_device()
+    for part in parts:
+        if is_array(part):
+            if part.size > most_values or device_of(part) != device:
+                return False
+        elif not np.isscalar(part):
+            return False
+    return True
+
+
 def block_spans(length: int, width: int, *, in_place: bool = False, least: int = 1) -> Iterator[slice]:
-    """Cut `length` rows of `width` values. Work that is not `in_place` needs a few blocks of scratch."""
-    values = tiles.view_values() if in_place else tiles.scratch_values() // 2
-    rows = max(values // max(width, 1), least)
+    """Cut `length` rows of `width` values."""
+    rows = max(block_values(in_place) // max(width, 1), least)
     for start in range(0, length, rows):
         check_cancelled()
         yield slice(start, min(start + rows, length))

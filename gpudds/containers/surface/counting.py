@@ -18,30 +18,50 @@ from gpudds.containers.surface.templates import (
 )
 from gpudds.runtime.arguments import checked_integer
 from gpudds_kernels.arrays import Array, namespace, to_host
+from gpudds_kernels.operations import stable_order
+
+SHORT_VECTOR = 1 << 18
 
 
 def _run_starts(ordered: Array) -> Array:
-    """Where each run of equal values starts. The NaNs, which sort last, are one run."""
+    """Flags where each run of equal values starts. The NaNs, which sort last, are one run."""
     xp = namespace(ordered)
     new = xp.ones(len(ordered), bool)
-    new[1:] = (ordered[1:] != ordered[:-1]) & (ordered[:-1] == ordered[:-1])
-    return xp.flatnonzero(new)
+    xp.not_equal(ordered[1:], ordered[:-1], out=new[1:])
+    if ordered[-1] != ordered[-1]:
+        new[1:] &= ordered[:-1] == ordered[:-1]
+    return new
 
 
-def _distinct(with_index: bool, start: int, block: Array) -> Summary:
+def _firsts(ordered: Array) -> Array:
+    new = _run_starts(ordered)
+    return ordered if new.all() else ordered[new]
+
+
+def _distinct(start: int, block: Array) -> Summary:
+    return (_firsts(namespace(block).sort(block, axis=None)),)
+
+
+def _merge_distinct(a: Summary, b: Summary) -> Summary:
+    values = np.concatenate([*a, *b])
+    values.sort(kind="stable")  # This merges the two runs in one pass.
+    return (_firsts(values),)
+
+
+def _tally(with_index: bool, start: int, block: Array) -> Summary:
     """The values, their counts and, if asked, their first positions."""
     xp = namespace(block)
-    order = xp.argsort(block, kind="stable") if with_index else None
+    order = stable_order(block) if with_index else None
     ordered = xp.sort(block, axis=None) if order is None else block[order]
-    firsts = _run_starts(ordered)
+    firsts = xp.flatnonzero(_run_starts(ordered))
     counts = np.diff(to_host(firsts), append=len(ordered))
     return (ordered[firsts], counts) if order is None else (ordered[firsts], counts, order[firsts] + start)
 
 
-def _merge_distinct(a: Summary, b: Summary) -> Summary:
+def _merge_tallies(a: Summary, b: Summary) -> Summary:
     values, counts, *places = map(np.concatenate, zip(a, b, strict=True))
     order = values.argsort(kind="stable")
-    firsts = _run_starts(values[order])
+    firsts = np.flatnonzero(_run_starts(values[order]))
     earliest = [np.minimum.reduceat(each[order], firsts) for each in places]
     return values[order[firsts]], np.add.reduceat(counts[order], firsts), *earliest
 
@@ -54,10 +74,11 @@ def unique(
     x = operand(ar)
     if not x.size:
         values, counts, *index = np.empty(0, x.dtype), np.empty(0, np.intp), np.empty(0, np.intp)
+    elif return_index or return_counts:
+        read, work = x.ravel() if return_index else x, partial(_tally, return_index)
+        values, counts, *index = summarise_blocks(work, _merge_tallies, [read], [read.axis], in_place=True)
     else:
-        read = x.ravel() if return_index else x
-        work = partial(_distinct, return_index)
-        values, counts, *index = summarise_blocks(work, _merge_distinct, [read], [read.axis], in_place=True)
+        [values] = summarise_blocks(_distinct, _merge_distinct, [x], [x.axis], in_place=True)
     inverse = [np.searchsorted(values, x)] if return_inverse else []
     results = (values, *(index if return_index else []), *inverse, *([counts] if return_counts else []))
     return results if len(results) > 1 else values
@@ -96,7 +117,7 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> np.ndarray:
     if not x.size:
         return np.zeros(minlength, np.intp)
     # A block is at least as long as its tally, or else adding the tallies would take most of the time.
-    least = int(x.max()) if x.dtype.itemsize > 2 else 1
+    least = int(x.max()) if x.dtype.itemsize > 2 and len(x) > SHORT_VECTOR else 1
     counts = summarise_blocks(_count_codes, _add_padded, operands, [0] * len(operands), least=least)
     return _add_padded(counts, (np.zeros(minlength, counts[0].dtype),))[0]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpudds.containers.darray import DArray, Names
 from gpudds.containers.numpy_protocol import OVERRIDES, implements, unsupported
-from gpudds.containers.surface.templates import Result, Shape, map_blocks, numeric, operand, shape_of
+from gpudds.containers.surface.templates import Result, Shape, Style, map_blocks, numeric, operand, shape_of
 from gpudds_kernels.arrays import Array, namespace, to_host
 
 FOLDED_WIDTH = 2048
@@ -20,11 +20,12 @@ def _common_names(arrays: Sequence[DArray], shape: Shape) -> Names:
     return names.pop() if len(names) == 1 else None
 
 
-def elementwise(function: Callable[..., Any], *values: Any, writes: bool = False) -> DArray:
+def elementwise(function: Callable[..., Any], *values: Any, style: Style = "returns") -> DArray:
     """Broadcast `values` and apply `function`. NumPy itself, given no elements, checks and types the call."""
     operands = [operand(value) for value in values]
     shapes = [shape_of(x) for x in operands]
-    shape = np.broadcast_shapes(*shapes)
+    distinct = set(shapes) - {()}
+    shape = distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*shapes)
     samples = [np.empty(0, x.dtype) if own else x for x, own in zip(operands, shapes, strict=True)]
     dtype = numeric(function(*samples).dtype)
     arrays = [x for x in operands if isinstance(x, DArray)]
@@ -35,7 +36,7 @@ def elementwise(function: Callable[..., Any], *values: Any, writes: bool = False
     back = -len(shape) if leader is None else leader.axis - leader.ndim
     axes = [len(own) + back if len(own) >= -back and own[back] == shape[back] else None for own in shapes]
     result = Result(shape, dtype, len(shape) + back, _common_names(arrays, shape))
-    return map_blocks(function, operands, axes, result, writes=writes)
+    return map_blocks(function, operands, axes, result, style)
 
 
 def _foldable(out: Array, inputs: Sequence[Any]) -> bool:
@@ -74,18 +75,18 @@ def apply_ufunc(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
     if unknown := options.keys() - {"dtype", "casting"}:
         raise TypeError(f"{ufunc.__name__} takes no `{min(unknown)}` with a DArray")
     if ufunc.nout == 1:
-        return elementwise(partial(_write, ufunc, options), *inputs, writes=True)
+        return elementwise(partial(_write, ufunc, options), *inputs, style="writes")
     return tuple(elementwise(partial(_output, ufunc, options, k), *inputs) for k in range(ufunc.nout))
 
 
-def _cast(dtype: np.dtype, block: Array) -> Array:
-    return block.astype(dtype, copy=False)
+def _cast(dtype: np.dtype, block: Array, out: Array = None) -> Array:
+    return block.astype(dtype) if out is None else namespace(out).copyto(out, block, casting="unsafe")
 
 
 @implements(np.astype)
 def astype(x: DArray, dtype: Any, *, casting: Any = "unsafe", copy: bool = True) -> DArray:
     dtype = np.empty(0, x.dtype).astype(numeric(dtype), casting=casting).dtype.newbyteorder("=")
-    return x if dtype == x.dtype and not copy else elementwise(partial(_cast, dtype), x)
+    return x if dtype == x.dtype and not copy else elementwise(partial(_cast, dtype), x, style="writes")
 
 
 @implements(np.copy)
@@ -97,7 +98,7 @@ def copy(a: DArray) -> DArray:
 def where(condition: Any, *choices: Any) -> Any:
     if not choices:
         return np.nonzero(condition)
-    return elementwise(_where, condition, *choices)
+    return elementwise(_where, condition, *choices, style="lean")
 
 
 def _where(condition: Any, *choices: Any) -> Array:
@@ -125,7 +126,8 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
     if type(high) is int and _limit(high, a) < high:
         high = _limit(high, a)
     bounds = [bound for bound in (low, high) if bound is not None]
-    return elementwise(partial(_clip, low is not None, high is not None), a, *bounds) if bounds else copy(a)
+    limit = partial(_clip, low is not None, high is not None)
+    return elementwise(limit, a, *bounds, style="lean") if bounds else copy(a)
 
 
 def _with_options(name: str, arguments: Any, options: Any, *blocks: Any) -> Array:
@@ -138,7 +140,10 @@ def _override(name: str, arity: int, *arguments: Any, **options: Any) -> DArray:
         raise TypeError(f"{name} takes a DArray by position, and cannot change it in place")
     if any(shape_of(value) for value in (*arguments[arity:], *options.values())):
         raise TypeError(f"the options of {name} must be scalars with a DArray")
-    return elementwise(partial(_with_options, name, arguments[arity:], options), *arguments[:arity])
+    if name == "real" and arguments[0].dtype.kind != "c":
+        return operand(arguments[0])
+    function = partial(_with_options, name, arguments[arity:], options)
+    return elementwise(function, *arguments[:arity], style="lean" if "round" in name else "returns")
 
 
 for _name in ["round", "around", "real", "imag", "angle", "nan_to_num", "isposinf", "isneginf", "sinc"]:

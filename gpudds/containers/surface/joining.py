@@ -13,6 +13,8 @@ from gpudds.containers.creation import asarray
 from gpudds.containers.darray import DArray, Names
 from gpudds.containers.layout import reshard, shard_sizes
 from gpudds.containers.numpy_protocol import implements
+from gpudds.containers.sparse import array as sparse
+from gpudds.containers.sparse.shards import is_sparse_matrix
 from gpudds.containers.surface.blocks import read, worker_namespace
 from gpudds.containers.surface.templates import (
     Result,
@@ -30,7 +32,7 @@ from gpudds_kernels.arrays import Array
 
 def _arrays(values: Sequence[Any]) -> list[Any]:
     """The operands, with a table's names kept."""
-    return [asarray(value) if hasattr(value, "columns") else operand(value) for value in values]
+    return [asarray(x) if hasattr(x, "columns") or is_sparse_matrix(x) else operand(x) for x in values]
 
 
 def _join(axis: int, dtype: np.dtype, *pieces: Array) -> Array:
@@ -70,6 +72,8 @@ def _end_to_end(arrays: Sequence[Any], result: Result, shards: int) -> DArray:
 @implements(np.concatenate)
 def concatenate(arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = None) -> DArray:
     """`np.concatenate`, for any mix of distributed and local arrays. It is split like the largest DArray."""
+    if any(isinstance(x, sparse.SparseArray) or is_sparse_matrix(x) for x in arrays):
+        return sparse.concatenate(arrays, axis, dtype)
     arrays = _arrays(arrays)
     if not arrays or not all(map(shape_of, arrays)):
         raise ValueError("concatenate needs at least one array, and takes no scalars")

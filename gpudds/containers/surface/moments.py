@@ -15,13 +15,17 @@ from gpudds.containers.surface.reductions import (
     lane_length,
     plain,
     reduce,
+    reduced_shape,
     result_dtype,
     without_nan,
 )
 from gpudds.containers.surface.templates import Shape, Summary, add_summaries, distributed, operand, shape_of
 from gpudds.summaries.moments import MOST_CANCELLED, ORIGIN_SAMPLE
-from gpudds_kernels.arrays import KERNEL_DTYPES, Array, namespace
+from gpudds_kernels.arrays import KERNEL_DTYPES, Array, namespace, to_host
 from gpudds_kernels.operations import column_sums
+
+FEW_TERMS = 256
+"""Sums this short need no levels to stay accurate, and BLAS adds them faster than the kernel."""
 
 
 def _as_columns(block: Array, axes: Shape) -> Array:
@@ -42,7 +46,10 @@ def _totals(skip_nan: bool, axes: Shape, start: int, block: Array) -> Summary:
         counts = fold("sum", block == block, axes) if skip_nan else prod(block.shape[axis] for axis in axes)
         values = without_nan(block, 0) if skip_nan else block
         return counts, fold("sum", values, axes, dtype=accumulator(block.dtype))
-    return tuple(column_sums(_real_columns(block, axes), None, skip_nan)[:2])
+    columns = _real_columns(block, axes)
+    if len(columns) <= FEW_TERMS and columns.dtype == np.float64 and not skip_nan:
+        return len(columns), namespace(block).ones(len(columns)) @ columns
+    return tuple(column_sums(columns, None, skip_nan)[:2])
 
 
 def _real_columns(block: Array, axes: Shape) -> Array:
@@ -160,20 +167,34 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
     if weights is None:
         return x.mean(axis, keepdims=keepdims)
     weights = operand(weights)
+    weights = distributed(weights) if shape_of(weights) == x.shape else weights
     if shape_of(weights) != x.shape:
         axes = checked_axes(axis, x.ndim)
         if axis is None or len(axes) != 1 or shape_of(weights) != (lane_length(x, axis),):
             raise ValueError(
                 "weights must have the array's shape, or one value for each place along one axis"
             )
-        weights = weights.reshape([-1 if k in axes else 1 for k in range(x.ndim)])
     result = np.result_type(x.dtype, weights.dtype, *[np.float64] * (x.dtype.kind in "biu"))
-    weights = distributed(weights).astype(accumulator(result), copy=False)
-    whole = weights.shape == x.shape
+    weights, whole = weights.astype(accumulator(result), copy=False), weights.shape == x.shape
     scale = weights.sum(axis, keepdims=keepdims) if whole else weights.sum()
     if np.any(scale == 0):
         raise ZeroDivisionError("the weights sum to zero, so they cannot be normalised")
-    return ((x * weights).sum(axis, keepdims=keepdims) / scale).astype(result, copy=False)
+    if whole:
+        total = (x * weights).sum(axis, keepdims=keepdims)
+    elif x.ndim == 2:
+        total = (x @ weights if axes == (1,) else weights @ x).reshape(reduced_shape(x.shape, axes, keepdims))
+    else:
+        weights = weights.reshape([-1 if k in axes else 1 for k in range(x.ndim)])
+        total = (x * weights).sum(axis, keepdims=keepdims)
+    return (total / (scale if whole else to_host(scale))).astype(result, copy=False)
+
+
+def _squares(axes: Shape, start: int, block: Array) -> Summary:
+    return (column_sums(_real_columns(block, axes), None, False)[2],)
+
+
+def _root(squares: Array) -> Array:
+    return namespace(squares).sqrt(squares)
 
 
 @implements(np.linalg.norm)
@@ -183,6 +204,9 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     if not (ord is None or (ord in (1, 2, np.inf) if vectors else ord == "fro")):
         raise TypeError(f"norm takes a DArray with ord 1, 2 or inf for vectors, or 'fro', not {ord!r}")
     result = result_dtype(np.linalg.norm, x.dtype)
+    if ord not in (1, np.inf) and x.dtype in KERNEL_DTYPES:
+        reduction = Reduction(_squares, add_summaries, _root, _reads_in_place(x, axis))
+        return reduce(np.linalg.norm, reduction, x, axis, keepdims, result)
     sizes = abs(x.astype(np.promote_types(x.dtype, np.float64), copy=False))
     if ord in (1, np.inf):
         return (np.sum if ord == 1 else np.max)(sizes, axis, keepdims=keepdims).astype(result, copy=False)

@@ -58,7 +58,7 @@ def _tall(a: DArray, b: Any, dtype: np.dtype) -> DArray:
     room = max(max(a.shard_sizes) * max(a.shape[1], prod(b.shape[1:])), SMALL_VALUES)
     if not isinstance(b, DArray) or b.size <= room or len(b.shard_sizes) == 1:
         if a.dtype == dtype:
-            return map_blocks(tall_product, [a, b], [0, None], result, writes=True)
+            return map_blocks(tall_product, [a, b], [0, None], result, "writes")
         return map_blocks(np.matmul, [a, b], [0, None], result)
     total: Any = dtype.type(0)
     for inner in spans(shard_sizes(min(-(-b.size // room), len(b)), len(b), 0, 1)):

@@ -15,10 +15,21 @@ from gpudds.containers.numpy_protocol import OVERRIDES
 from gpudds.containers.selection import values_at_ranks
 from gpudds.containers.surface.reductions import checked_axes, kept_axis, reduced_shape
 from gpudds.containers.surface.shapes import elements, moveaxis
-from gpudds.containers.surface.templates import Result, Shape, from_nothing, map_blocks, operand
+from gpudds.containers.surface.templates import (
+    Result,
+    Shape,
+    coarsened,
+    few_shards,
+    from_nothing,
+    map_blocks,
+    operand,
+)
 from gpudds_kernels.arrays import Array, namespace, to_host
 
 FEW_LANES = 4
+
+SORTED_VALUES = 1 << 16
+"""A lone shard of this many values is quicker to sort than to search lane by lane."""
 
 _PLOTTING_POSITIONS = {
     "interpolated_inverted_cdf": (0, 1),
@@ -103,11 +114,13 @@ def _of_lanes(request: _Request, axes: Shape, block: Array) -> Array:
 def _by_lanes(request: _Request, x: DArray, axes: Shape) -> Any:
     """The quantiles, along a new first axis."""
     lengths, kept = reduced_shape(x.shape, axes, False), [k for k in range(x.ndim) if k not in axes]
-    if x.axis in axes and prod(lengths) <= max(FEW_LANES, len(x.shard_sizes) // 2):
+    x = coarsened(x) if x.axis in axes else x
+    lone = len(x.shard_sizes) == 1 and x.size <= SORTED_VALUES and kept
+    if x.axis in axes and not lone and prod(lengths) <= max(FEW_LANES, len(x.shard_sizes) // 2):
         lanes = moveaxis(x, kept, range(len(kept)))
         found = [_of_vector(request, elements(lanes[place])) for place in np.ndindex(lengths)]
         return np.stack(found, axis=1).astype(request.dtype)
-    cut = max(kept, key=x.shape.__getitem__) if x.axis in axes else x.axis
+    x, cut = (few_shards(x), max(kept, key=x.shape.__getitem__)) if x.axis in axes else (x, x.axis)
     result = Result((len(request.q), *lengths), request.dtype, 1 + kept.index(cut))
     values = map_blocks(partial(_of_lanes, request, axes), [x], [cut], result)
     return values.collect() if x.axis in axes else values

@@ -15,6 +15,7 @@ from gpudds.containers.surface.blocks import blocks, worker_namespace
 from gpudds.containers.surface.reductions import accumulator, plain, result_dtype, without_nan
 from gpudds.containers.surface.templates import (
     Result,
+    coarsened,
     distributed,
     map_blocks,
     shard_summaries,
@@ -27,7 +28,8 @@ from gpudds_kernels.operations import add_down
 
 def _running(name: str, nan: Any, axis: int, dtype: np.dtype, block: Array) -> Array:
     block = block if nan is None else without_nan(block, nan)
-    return getattr(block, "cum" + name)(axis=axis, dtype=accumulator(dtype))
+    wide = block.astype(accumulator(dtype), copy=False)  # NumPy is slow to cast as it goes.
+    return getattr(wide, "cum" + name)(axis=axis, dtype=wide.dtype)
 
 
 def _scan_shard(
@@ -37,14 +39,18 @@ def _scan_shard(
     xp = worker_namespace()
     out, carry = xp.empty(shard.shape, dtype), xp.asarray(carry)
     for rows, [block] in blocks([shard], [axis]):
-        values = (block if nan is None else without_nan(block, nan)).astype(accumulator(dtype))
+        target, in_place = out[along(axis, rows)], axis == 0 and dtype == accumulator(dtype)
+        values = target if in_place else xp.empty(block.shape, accumulator(dtype))
+        xp.copyto(values, block if nan is None else without_nan(block, nan), casting="unsafe")
         first = values[along(axis, slice(1))]
         ufunc(carry, first, out=first)
         if name == "sum" and axis == 0:
             add_down(values)
         else:
             values = _running(name, None, axis, dtype, values)
-        out[along(axis, rows)], carry = values, values[along(axis, slice(-1, None))]
+        if values is not target:
+            target[...] = values
+        carry = values[along(axis, slice(-1, None))]
     return out
 
 
@@ -61,16 +67,17 @@ def _scan(
     if axis != x.axis or not x.size:
         result = Result(x.shape, dtype, x.axis, x.names)
         return map_blocks(partial(_running, name, nan, axis, dtype), [x], [x.axis], result)
+    sizes, x = x.shard_sizes, coarsened(x)
     identity = np.full((), ufunc.identity, accumulator(dtype))
     totals = [identity] * len(x.shard_sizes)
     if len(totals) > 1:
         total = plain(name, ufunc, nan, dtype=identity.dtype)
-        found = shard_summaries(partial(total.summarise, (axis,)), total.merge, [x], [axis])
+        found = shard_summaries(partial(total.summarise, (axis,)), total.merge, [x], [axis], x.sharded)
         totals = [identity if each is None else np.expand_dims(each[0], axis) for each in found]
     carries = dict(zip(x.sharded.starts, accumulate(totals[:-1], ufunc, initial=identity), strict=True))
     work = partial(_with_carry, partial(_scan_shard, name, ufunc, nan, axis, dtype), carries)
     refs = x.sharded.backend.keep(tasks_in_step(work, [x], [axis], x.sharded))
-    return DArray(replace(x.sharded, refs=refs), x.shape, dtype, axis, x.names)
+    return DArray(replace(x.sharded, refs=refs), x.shape, dtype, axis, x.names).repartition(sizes)
 
 
 for _name, _ufunc in [("sum", np.add), ("prod", np.multiply)]:

@@ -14,10 +14,11 @@ from gpudds.containers.darray import DArray
 from gpudds.containers.numpy_protocol import OVERRIDES
 from gpudds.containers.selection import values_at_ranks
 from gpudds.containers.surface.blocks import blocks, read
-from gpudds.containers.surface.templates import Result, map_blocks, operand
+from gpudds.containers.surface.templates import Result, few_shards, map_blocks, operand
 from gpudds.runtime.backend import Task
 from gpudds.runtime.worker import make_resident
 from gpudds_kernels.arrays import Array, namespace, to_host
+from gpudds_kernels.operations import stable_order
 
 FEW_SHARDS = 3
 """So few workers gain nothing by sorting both before and after the exchange, so they partition before it."""
@@ -31,8 +32,7 @@ def widest_other_axis(x: DArray, axis: int) -> int:
 
 
 def _sort_lanes(with_places: bool, axis: int, block: Array) -> Array:
-    xp = namespace(block)
-    return xp.argsort(block, axis, kind="stable") if with_places else xp.sort(block, axis)
+    return stable_order(block, axis) if with_places else namespace(block).sort(block, axis)
 
 
 def _first_run(with_places: bool, shard: Any, start: int) -> Run:
@@ -127,10 +127,15 @@ def _sort(with_places: bool, a: DArray, axis: Any = -1, kind: Any = None, *, sta
     x, axis = (x.ravel(), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
     dtype = np.dtype(np.intp) if with_places else x.dtype
     if axis == x.axis and x.size == x.shape[axis] and (x.size or x.ndim == 1):
-        return _sort_vector(x.ravel(), with_places, dtype).reshape(x.shape)
+        vector = x.ravel()
+        ordered = _sort_vector(few_shards(vector), with_places, dtype)
+        return ordered.repartition(vector.shard_sizes).reshape(x.shape)
     cut = widest_other_axis(x, axis) if axis == x.axis else x.axis
     result = Result(x.shape, dtype, cut, x.names if axis == 0 else None)
-    ordered = map_blocks(partial(_sort_lanes, with_places, axis), [x], [cut], result)
+    source = x if cut == x.axis else few_shards(x)
+    ordered = map_blocks(
+        partial(_sort_lanes, with_places, axis), [source], [cut], result, "returns" if with_places else "lean"
+    )
     return ordered.repartition(x.shard_sizes, x.axis)
 
 

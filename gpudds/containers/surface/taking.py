@@ -11,12 +11,21 @@ from gpudds.containers.creation import asarray
 from gpudds.containers.darray import DArray
 from gpudds.containers.layout import along, shard_sizes, spans
 from gpudds.containers.numpy_protocol import implements
-from gpudds.containers.surface.blocks import block_spans, blocks, read, worker_namespace
-from gpudds.containers.surface.filling import arange
+from gpudds.containers.pieces import on_each
+from gpudds.containers.surface.blocks import (
+    are_resident,
+    block_spans,
+    block_values,
+    blocks,
+    read,
+    worker_namespace,
+)
 from gpudds.containers.surface.templates import (
     Result,
     Shape,
+    coarsened,
     distributed,
+    few_shards,
     map_blocks,
     operand,
     shape_of,
@@ -52,10 +61,10 @@ def _within(indices: Array, span: slice) -> Array:
     return namespace(indices).flatnonzero((indices >= span.start) & (indices < span.stop))
 
 
-def _pick(axis: int, dtype: np.dtype, span: slice, shard: Any, wanted: Any) -> Array:
+def _pick(axis: int, dtype: np.dtype, alone: bool, span: slice, shard: Any, wanted: Any) -> Array:
     """The rows of this shard that `wanted` names. Of a file, it reads only the blocks that hold any."""
-    wanted = read(wanted)
-    own = wanted[_within(wanted, span)] - span.start
+    own = read(wanted)
+    own = own if alone else own[_within(own, span)] - span.start
     if is_array(shard):
         return _take_block(axis, read(shard), own)
     xp = namespace(own)
@@ -91,7 +100,7 @@ def _take_across(x: DArray, indices: Any) -> DArray:
     wanted = indices.sharded
     pieces = backend.keep(
         [
-            Task(owner, partial(_pick, axis, dtype, span), (shard, request))
+            Task(owner, partial(_pick, axis, dtype, len(sources) == 1, span), (shard, request))
             for request in wanted.refs
             for owner, span, shard in zip(x.sharded.owners, sources, x.sharded.refs, strict=True)
         ]
@@ -113,12 +122,13 @@ def take_along(x: DArray, indices: Any, axis: int) -> DArray:
     """`indices` are checked positions, in an array of any shape."""
     shape = x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
     if axis == x.axis:
-        return _take_across(x, indices.ravel()).reshape(shape)
+        wanted = few_shards(indices.ravel()) if isinstance(indices, DArray) else indices.ravel()
+        return _take_across(coarsened(x), wanted).reshape(shape)
     names = x.names if axis == 0 and indices.ndim == 1 else None
     if x.names is not None and axis == 1 and x.ndim == 2 and indices.ndim == 1 and is_array(indices):
         names = tuple(x.names[j] for j in indices.tolist())
     result = Result(shape, x.dtype, x.axis + (indices.ndim - 1) * (axis < x.axis), names)
-    return map_blocks(partial(_take_block, axis), [x, indices], [x.axis, None], result)
+    return map_blocks(partial(_take_block, axis), [x, indices], [x.axis, None], result, "lean")
 
 
 @implements(np.take)
@@ -130,14 +140,20 @@ def take(a: Any, indices: Any, axis: int | None = None) -> Any:
     return take_along(x, checked_positions(indices, axis, x.shape[axis]), axis)
 
 
-def _count_kept(span: slice, mask: Any) -> int:
+def _length(axis: int, shard: Array) -> int:
+    return shard.shape[axis]
+
+
+def _count_kept(mask: Any) -> int:
     return sum(
         int(namespace(flags).count_nonzero(flags)) for _, [flags] in blocks([mask], [0], in_place=True)
     )
 
 
 def _keep_rows(axis: int, dtype: np.dtype, span: slice, shard: Any, mask: Any) -> Array:
-    out, done = worker_namespace().empty(with_length(shard.shape, axis, _count_kept(span, mask)), dtype), 0
+    if are_resident([shard, mask], block_values(in_place=False)):
+        return _take_block(axis, shard, namespace(mask).flatnonzero(mask)).astype(dtype, copy=False)
+    out, done = worker_namespace().empty(with_length(shard.shape, axis, _count_kept(mask)), dtype), 0
     for _, [block, flags] in blocks([shard, mask], [axis, 0]):
         places = namespace(flags).flatnonzero(flags)
         out[along(axis, slice(done, done + len(places)))] = _take_block(axis, block, places)
@@ -149,26 +165,42 @@ def compress_along(x: DArray, mask: Any, axis: int) -> DArray:
     """Keep the places that a vector of flags marks. Along the split axis, they stay on their workers."""
     if axis != x.axis:
         return take_along(x, np.flatnonzero(mask), axis)
-    backend, dtype = x.sharded.backend, x.dtype.newbyteorder("=")
-    mask = asarray(mask, x.shard_sizes)
-    sizes = tuple(backend.run(tasks_in_step(_count_kept, [mask], [0], x.sharded)))
+    x, backend, dtype = coarsened(x), x.sharded.backend, x.dtype.newbyteorder("=")
     refs = backend.keep(tasks_in_step(partial(_keep_rows, axis, dtype), [x, mask], [axis, 0], x.sharded))
+    sizes = tuple(on_each(backend, refs, x.sharded.owners, partial(_length, axis)))
     shape = with_length(x.shape, axis, sum(sizes))
     return DArray(
         replace(x.sharded, refs=refs, sizes=sizes), shape, dtype, axis, x.names if axis == 0 else None
     )
 
 
+def _places(span: slice, shard: Any) -> Array:
+    flags = read(shard).astype(bool, copy=False)
+    places = namespace(flags).flatnonzero(flags)
+    places += span.start
+    return places
+
+
 @implements(np.flatnonzero)
 def flatnonzero(a: DArray) -> DArray:
-    mask = a.astype(bool, copy=False).ravel()
-    return compress_along(arange(len(mask), shards=mask.shard_sizes), mask, 0)
+    mask = coarsened(a.astype(bool, copy=False)).ravel()
+    backend, owners = mask.sharded.backend, mask.sharded.owners
+    refs = backend.keep(tasks_in_step(_places, [mask], [0], mask.sharded))
+    sizes = tuple(on_each(backend, refs, owners, len))
+    return DArray(replace(mask.sharded, refs=refs, sizes=sizes), (sum(sizes),), np.dtype(np.intp))
+
+
+def _remainder(length: int, places: Array, rows: Array, out: Array) -> Array:
+    """NumPy divides by a constant much faster than it takes a remainder."""
+    xp = namespace(places)
+    return xp.subtract(places, xp.multiply(rows, length, out=out), out=out)
 
 
 @implements(np.nonzero)
 def nonzero(a: DArray) -> tuple[DArray, ...]:
     places, found = flatnonzero(a), []
     for length in a.shape[:0:-1]:
-        places, within = divmod(places, max(length, 1))
-        found.append(within)
+        rows, result = places // max(length, 1), Result(places.shape, places.dtype, 0)
+        found.append(map_blocks(partial(_remainder, length), [places, rows], [0, 0], result, "writes"))
+        places = rows
     return places, *found[::-1]

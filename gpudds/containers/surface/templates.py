@@ -4,10 +4,9 @@ Both take operands of any layout, with the axis along which each is cut, and bri
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
-from math import prod
-from typing import Any, NamedTuple
+from math import inf, prod
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -16,16 +15,20 @@ from gpudds.containers.conversion import local_data
 from gpudds.containers.creation import asarray
 from gpudds.containers.darray import DArray, Names
 from gpudds.containers.dask_arrays import is_dask_array
-from gpudds.containers.layout import along, shard_sizes, spans
-from gpudds.containers.surface.blocks import Axes, blocks
+from gpudds.containers.layout import MANY_SHARDS, along, coarser_sizes, shard_sizes, spans
+from gpudds.containers.surface.blocks import Axes, are_resident, block_values, blocks
 from gpudds.runtime import recycling
-from gpudds.runtime.backend import Task
+from gpudds.runtime.backend import Backend, Task
 from gpudds.runtime.sharded import Distributed, Sharded, contiguous_owners
 from gpudds.runtime.tiles import as_array
 from gpudds_kernels.arrays import Array, is_array, to_host
 
 Shape = tuple[int, ...]
 Summary = tuple[Any, ...]
+
+Style = Literal["returns", "lean", "writes"]
+"""How a function of blocks gives its result. A lean one makes nothing else, so it can take a shard whole.
+One that writes takes `out`, and makes nothing."""
 
 
 def operand(value: Any) -> Any:
@@ -64,15 +67,41 @@ def split_along(x: DArray, axis: int) -> DArray:
     return x if x.axis == axis else x.repartition(len(x.shard_sizes), axis)
 
 
+def coarsened(x: DArray) -> DArray:
+    """`x`, with its neighbouring shards joined if they are many and tiny."""
+    sizes = coarser_sizes(x.shard_sizes, x.size)
+    return x if sizes is x.shard_sizes else x.repartition(sizes)
+
+
+def few_shards(x: DArray) -> DArray:
+    """`x`, in few enough shards for work in which each sends a piece to every other."""
+    workers = x.sharded.backend.workers
+    return x.repartition(workers) if len(x.shard_sizes) > max(workers, MANY_SHARDS) else x
+
+
+def _layout(backend: Backend, sizes: tuple[int, ...]) -> Sharded:
+    return Sharded(backend, (), sizes, contiguous_owners(len(sizes), backend.workers))
+
+
+def _coarser(layout: Sharded, values: int) -> Sharded:
+    sizes = coarser_sizes(layout.sizes, values)
+    return layout if sizes is layout.sizes else _layout(layout.backend, sizes)
+
+
+def _largest(operands: Sequence[Any]) -> int:
+    return max(x.size for x in operands if isinstance(x, DArray))
+
+
 def _common_layout(operands: Sequence[Any], axes: Axes, length: int) -> Sharded:
     """That of the largest operand which is already split the right way, so that the least data moves."""
     arrays = [(x, axis) for x, axis in zip(operands, axes, strict=True) if isinstance(x, DArray)]
-    leader, axis = max(arrays, key=lambda pair: (pair[0].axis == pair[1], pair[0].size))
+    leader, axis = arrays[0]
+    if len(arrays) > 1:
+        leader, axis = max(arrays, key=lambda pair: (pair[0].axis == pair[1], pair[0].size))
     if leader.axis == axis:
         return leader.sharded
     backend = leader.sharded.backend
-    sizes = shard_sizes(len(leader.shard_sizes), length, 0, backend.workers)
-    return Sharded(backend, (), sizes, contiguous_owners(len(sizes), backend.workers))
+    return _layout(backend, shard_sizes(len(leader.shard_sizes), length, 0, backend.workers))
 
 
 def _call(function: Callable[..., Any], local: list[Any], errors: Any, *shards: Any) -> Any:
@@ -123,14 +152,30 @@ def _by_columns(part: Any) -> bool:
     return is_array(part) and part.flags.f_contiguous and not part.flags.c_contiguous
 
 
+def _is_new(values: Array, shape: Shape, dtype: np.dtype, parts: Sequence[Any]) -> bool:
+    """Whether `values` can be the result's shard as it is."""
+    if not is_array(values) or (values.shape, values.dtype) != (shape, dtype):
+        return False
+    return values.flags.owndata and all(values is not part for part in parts)
+
+
 def _map_shard(
-    function: Callable[..., Any], axes: Axes, result: Result, writes: bool, span: slice, *parts: Any
+    function: Callable[..., Any], axes: Axes, result: Result, style: Style, span: slice, *parts: Any
 ) -> Array:
-    shape = with_length(result.shape, result.axis, span.stop - span.start)
+    length, writes = span.stop - span.start, style == "writes"
+    shape, values = with_length(result.shape, result.axis, length), None
+    size, most = prod(shape), inf if style == "lean" else block_values(writes)
+    whole = 0 < size <= most and are_resident(parts, most)
+    if whole and not writes and _is_new(values := function(*parts), shape, result.dtype, parts):
+        return values
     alike = [_by_columns(part) for part in parts if shape_of(part) == shape]
-    out = recycling.empty(shape, result.dtype.newbyteorder("="), "F" if alike and all(alike) else "C")
-    if out.size:
-        for rows, pieces in blocks(parts, axes, width=out.size // shape[result.axis], in_place=writes):
+    out = recycling.empty(shape, result.dtype, "F" if alike and all(alike) else "C")
+    if whole and writes:
+        function(*parts, out=out)
+    elif whole:
+        out[...] = values
+    elif size:
+        for rows, pieces in blocks(parts, axes, width=size // length, in_place=writes):
             if writes:
                 function(*pieces, out=out[along(result.axis, rows)])
             else:
@@ -139,14 +184,22 @@ def _map_shard(
 
 
 def map_blocks(
-    function: Callable[..., Any], operands: Sequence[Any], axes: Axes, result: Result, *, writes: bool = False
+    function: Callable[..., Any],
+    operands: Sequence[Any],
+    axes: Axes,
+    result: Result,
+    style: Style = "returns",
 ) -> DArray:
-    """Each block of the result is `function(*blocks)`. One that `writes` takes `out` and no scratch."""
-    layout = _common_layout(operands, axes, result.shape[result.axis])
-    work = partial(_map_shard, function, axes, result._replace(names=None), writes)
+    """Each block of the result is `function(*blocks)`."""
+    shape, dtype, axis = result.shape, result.dtype.newbyteorder("="), result.axis
+    wanted = _common_layout(operands, axes, shape[axis])
+    layout = _coarser(wanted, max(_largest(operands), prod(shape)))
+    work = partial(_map_shard, function, axes, Result(shape, dtype, axis), style)
     refs = layout.backend.keep(tasks_in_step(work, operands, axes, layout))
-    sharded = replace(layout, refs=refs)
-    return DArray(sharded, result.shape, result.dtype.newbyteorder("="), result.axis, result.names)
+    made = DArray(
+        Sharded(layout.backend, refs, layout.sizes, layout.owners), shape, dtype, axis, result.names
+    )
+    return made if layout is wanted else made.repartition(wanted.sizes)
 
 
 def _merge_present(merge: Callable[..., Summary], a: Summary | None, b: Summary | None) -> Summary | None:
@@ -161,6 +214,8 @@ def _summarise_shard(
     span: slice,
     *parts: Any,
 ) -> Summary | None:
+    if span.start < span.stop and are_resident(parts, block_values(reading.get("in_place", False))):
+        return tuple(map(to_host, function(span.start, *parts)))
     summaries = (
         tuple(map(to_host, function(span.start + rows.start, *pieces)))
         for rows, pieces in blocks(parts, axes, **reading)
@@ -169,11 +224,14 @@ def _summarise_shard(
 
 
 def shard_summaries(
-    function: Callable[..., Summary], merge: Any, operands: Sequence[Any], axes: Axes, **reading: Any
+    function: Callable[..., Summary],
+    merge: Any,
+    operands: Sequence[Any],
+    axes: Axes,
+    layout: Sharded,
+    **reading: Any,
 ) -> list[Any]:
-    """`summarise_blocks` for each shard apart. An empty shard gives None."""
-    length = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
-    layout = _common_layout(operands, axes, length)
+    """`summarise_blocks` for each shard of `layout` apart. An empty shard gives None."""
     work = partial(_summarise_shard, function, partial(_merge_present, merge), axes, reading)
     return layout.backend.run(tasks_in_step(work, operands, axes, layout))
 
@@ -185,7 +243,9 @@ def summarise_blocks(
 
     `merge` works on the host. `reading` holds the options of `blocks`.
     """
-    summaries = shard_summaries(function, merge, operands, axes, **reading)
+    length = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
+    layout = _coarser(_common_layout(operands, axes, length), _largest(operands))
+    summaries = shard_summaries(function, merge, operands, axes, layout, **reading)
     summary = summaries[0] if len(summaries) == 1 else merge_tiles(summaries, partial(_merge_present, merge))
     assert summary is not None
     return summary

@@ -1,7 +1,7 @@
 """To and from Arrow, which is imported only once a frame is used."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,10 @@ def is_table(data: Any) -> bool:
     return isinstance(data, Mapping) or is_frame(data)
 
 
+def is_scalar(value: Any) -> bool:
+    return isinstance(value, str | bytes) or not (hasattr(value, "__len__") or isinstance(value, Iterable))
+
+
 def is_number(kind: Any) -> bool:
     types = pa.types
     return (
@@ -41,6 +45,11 @@ def is_number(kind: Any) -> bool:
 
 def is_list(kind: Any) -> bool:
     return pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
+
+
+def is_ordered_category(kind: Any) -> bool:
+    """Arrow compares these by their labels, which would put "high" before "low"."""
+    return pa.types.is_dictionary(kind) and kind.ordered
 
 
 def decoded_type(kind: Any) -> Any:
@@ -85,8 +94,13 @@ def check_distinct(names: Sequence[str]) -> None:
         raise ValueError(f"a frame's columns need distinct names, but {repeated[0]!r} is repeated")
 
 
-def common_schema(schemas: Sequence[Any], labels: Sequence[str], error: type[Exception]) -> Any:
-    """The schema that all share, in the first's order. A column of nothing but nulls fits any type."""
+def common_schema(
+    schemas: Sequence[Any], labels: Sequence[str], error: type[Exception], *, widen: bool = False
+) -> Any:
+    """The schema that all share, in the first's order. A column of nothing but nulls fits any type.
+
+    With `widen`, a column that is int64 in some and float64 in others is float64.
+    """
     types = {field.name: (field.type, labels[0]) for field in schemas[0]}
     for schema, label in zip(schemas, labels, strict=True):
         if odd := set(schema.names) ^ set(types):
@@ -97,9 +111,18 @@ def common_schema(schemas: Sequence[Any], labels: Sequence[str], error: type[Exc
             kind, first = types[field.name]
             if pa.types.is_null(kind):
                 types[field.name] = field.type, label
+            elif widen and {kind, field.type} == {pa.int64(), pa.float64()}:
+                types[field.name] = pa.float64(), first if kind == pa.float64() else label
             elif field.type != kind and not pa.types.is_null(field.type):
                 raise error(f"column {field.name!r} holds {field.type} in {label}, but {kind} in {first}")
     return pa.schema([(name, kind) for name, (kind, _) in types.items()])
+
+
+def _of_one_type(name: str, values: Any) -> Any:
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError) as error:
+        raise TypeError(f"column {name!r} does not hold values of one type: {error}") from None
 
 
 def to_column(name: str, values: Any) -> Any:
@@ -116,10 +139,7 @@ def to_column(name: str, values: Any) -> Any:
         values = values.astype(values.dtype.newbyteorder("="), copy=False)
         if values.ndim == 2:
             return pa.FixedSizeListArray.from_arrays(to_column(name, values.reshape(-1)), values.shape[1])
-    try:
-        return pa.array(values)
-    except (pa.ArrowException, OverflowError) as error:
-        raise TypeError(f"column {name!r} does not hold values of one type: {error}") from None
+    return _of_one_type(name, values)
 
 
 def to_table(data: Any) -> tuple[Any, str]:
@@ -138,7 +158,8 @@ def to_table(data: Any) -> tuple[Any, str]:
         frame = as_table(data)[0]
         library = str(frame.implementation)
         if library == "pandas":
-            table = pa.Table.from_pandas(frame.to_native().rename(columns=str), preserve_index=False)
+            pairs = [(str(name), column) for name, column in frame.to_native().items()]
+            table = pa.table([_of_one_type(*pair) for pair in pairs], names=[name for name, _ in pairs])
         else:
             table = frame.to_arrow()
     else:
@@ -170,5 +191,15 @@ def missing_as_null(column: Any) -> Any:
     if not pa.types.is_floating(column.type):
         return column
     column = column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
+    if not column.null_count and not np.isnan(extreme(column, "max") or 0):
+        return column
     nans = pc.is_nan(column)
     return pc.if_else(nans, None, column) if pc.any(nans).as_py() else column
+
+
+def extreme(column: Any, function: str) -> Any:
+    """The "min" or "max" of a column of floats or integers, or None. NumPy is ten times as fast as Arrow."""
+    if column.null_count or not len(column):
+        return getattr(pc, function)(column).as_py()
+    ends = [getattr(chunk.to_numpy(), function)() for chunk in column.chunks if len(chunk)]
+    return (ends[0] if len(ends) == 1 else getattr(np, function)(ends)).item()

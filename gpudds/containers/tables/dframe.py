@@ -16,7 +16,7 @@ from gpudds.containers.display import html_summary, text_summary
 from gpudds.containers.frames import check_columns_exist
 from gpudds.containers.layout import Shards, shard_sizes, spans
 from gpudds.containers.pieces import HasParts, on_each, placed, recut, within
-from gpudds.containers.tables import arrow, groupby, numbers
+from gpudds.containers.tables import arrow, conditions, groupby, numbers
 from gpudds.containers.tables.arrow import pa, pc
 from gpudds.containers.tables.rows import Held, Rows, cut_rows, filtered, join_rows, with_columns
 from gpudds.runtime.arguments import checked_integer
@@ -24,7 +24,6 @@ from gpudds.runtime.backend import Task
 from gpudds.runtime.selection import current_backend
 from gpudds.runtime.sharded import Distributed, Sharded
 from gpudds.runtime.tiles import as_array
-from gpudds.runtime.worker import make_resident
 from gpudds_kernels.arrays import to_host
 
 
@@ -40,18 +39,6 @@ def _length(rows: Rows) -> int:
     return rows.length
 
 
-def _evaluated(names: Sequence[str], condition: Any, rows: Rows, first: int) -> np.ndarray:
-    mask = np.empty(rows.length, bool)
-    for start, batch in rows.batches(names):
-        truth = arrow.ds.dataset(batch).to_table(columns={"truth": condition}, use_threads=False)["truth"]
-        mask[start : start + len(truth)] = truth.fill_null(False).to_numpy()
-    return mask
-
-
-def _resident_mask(names: Sequence[str], condition: Any, rows: Rows, first: int) -> Any:
-    return make_resident(_evaluated(names, condition, rows, first))
-
-
 def _filtered(names: Sequence[str], rows: Rows, mask: Any) -> Rows:
     return filtered(names, rows, to_host(as_array(mask)))
 
@@ -64,21 +51,6 @@ def _assigned(names: Sequence[str], name: str, own_name: str, rows: Rows, values
     if not isinstance(values, Rows):
         values = Held(arrow.to_table({own_name: as_array(values)})[0])
     return with_columns({**{each: (rows, each) for each in names}, name: (values, own_name)})
-
-
-def _condition_columns(condition: Any, schema: Any) -> list[str]:
-    """The columns that an expression reads. Arrow does not list them, but it can check a guess."""
-    text, error = str(condition), None
-    for names in ([name for name in schema.names if name in text], schema.names):
-        try:
-            found = arrow.ds.dataset(schema.empty_table().select(names)).to_table(columns={"x": condition})
-        except pa.ArrowException as problem:
-            error = str(problem).partition("\n")[0]
-            continue
-        if found["x"].type != pa.bool_():
-            raise TypeError(f"a filter must be true or false, but {condition} gives {found['x'].type}")
-        return names or schema.names[:1]
-    raise ValueError(f"the filter {condition} does not fit the frame's columns: {error}")
 
 
 class DFrame(HasParts, Distributed):
@@ -178,10 +150,11 @@ class DFrame(HasParts, Distributed):
         self.sharded.check_current()
         mask: Any
         if isinstance(condition, list) and condition and isinstance(condition[0], list | tuple):
-            condition = arrow.pq.filters_to_expression(condition)
+            condition = conditions.from_triples(self.schema, condition)
         if isinstance(condition, pc.Expression):
-            evaluate = partial(_evaluated, _condition_columns(condition, self.schema), condition)
-            mask = DArray(map_keep(self.sharded, evaluate), (len(self),), np.dtype(bool))
+            mask = conditions.mask_of(
+                self.sharded, conditions.of_expression(self.schema, condition), resident=False
+            )
         else:
             mask = condition if np.isscalar(condition) else asarray(condition)
         if not isinstance(mask, DArray) or mask.dtype != bool or mask.ndim != 1:
@@ -191,16 +164,16 @@ class DFrame(HasParts, Distributed):
 
     def dropna(self, columns: str | Sequence[str] | None = None) -> "DFrame":
         """The rows that have no null or NaN in those columns, or in any."""
-        condition = pc.scalar(True)
-        for name in self._checked(columns):
-            condition &= ~pc.field(name).is_null(nan_is_null=True)
-        return self.filter(condition)
+        test = conditions.none_missing(self._checked(columns))
+        return self.filter(conditions.mask_of(self.sharded, test, resident=False)) if test.names else self
 
-    def assign(self, **columns: Any) -> "DFrame":
-        """A frame with those columns added or replaced. Each has a value for every row."""
+    def assign(self, /, **columns: Any) -> "DFrame":
+        """A frame with those columns added or replaced. Each is one value, or has one for every row."""
         self.sharded.check_current()
         frame = self
         for name, values in columns.items():
+            if arrow.is_scalar(values):
+                values = pa.repeat(values, len(self))
             if not isinstance(values, DArray | DFrame):
                 values = dframe({name: values})
             model = values
@@ -284,8 +257,7 @@ class DFrame(HasParts, Distributed):
 
     def _each(self, function: str) -> dict[str, Any]:
         self.sharded.check_current()
-        summaries = groupby.for_each_column(function, self.schema)
-        return groupby.summarise(self.sharded, self.schema, [], summaries).to_pylist()[0]
+        return groupby.of_whole_columns(self.sharded, self.schema, function)
 
     def count(self) -> dict[str, Any]:
         """By name, each column's number of values. This and the other summaries skip nulls and NaN."""
@@ -320,13 +292,10 @@ class DFrame(HasParts, Distributed):
         return html_summary(type(self).__name__, {"shape": self.shape}, self.sharded, columns)
 
 
-def _comparison(function: str, *, missing: bool = False) -> Any:
+def _comparison(function: str, operator: str, *, missing: bool = False) -> Any:
     def compare(self: "DColumn", value: Any) -> DArray:
-        value = (
-            value.astype("M8[s]") if isinstance(value, np.datetime64) and value.dtype == "M8[D]" else value
-        )
-        condition = getattr(pc, function)(pc.field(self.names[0]), value)
-        return self._mask(pc.coalesce(condition, missing))
+        value = conditions.comparable(self.schema, self.names[0], operator, value)
+        return self._mask(function, value, missing=missing)
 
     return compare
 
@@ -334,31 +303,48 @@ def _comparison(function: str, *, missing: bool = False) -> Any:
 class DColumn(DFrame):
     """A frame of one column that is not numeric. Comparing it with a value gives a boolean `DArray`."""
 
-    def _mask(self, condition: Any) -> DArray:
-        self.sharded.check_current()
-        evaluate = partial(_resident_mask, _condition_columns(condition, self.schema), condition)
-        return DArray(map_keep(self.sharded, evaluate), (len(self),), np.dtype(bool))
+    def _mask(self, function: str, *arguments: Any, missing: bool = False) -> DArray:
+        test = conditions.of_column(self.schema, function, *arguments, missing=missing)
+        return conditions.mask_of(self.sharded, test, resident=True)
 
-    __eq__, __ne__ = _comparison("equal"), _comparison("not_equal", missing=True)
-    __lt__, __le__ = _comparison("less"), _comparison("less_equal")
-    __gt__, __ge__ = _comparison("greater"), _comparison("greater_equal")
+    __eq__, __ne__ = _comparison("equal", "=="), _comparison("not_equal", "!=", missing=True)
+    __lt__, __le__ = _comparison("less", "<"), _comparison("less_equal", "<=")
+    __gt__, __ge__ = _comparison("greater", ">"), _comparison("greater_equal", ">=")
 
     def isin(self, values: Sequence[Any]) -> DArray:
-        return self._mask(pc.field(self.names[0]).isin([values] if isinstance(values, str) else list(values)))
+        return self._mask(
+            "is_in",
+            pa.array(
+                [values] if isinstance(values, str) else list(values),
+                arrow.decoded_type(self.schema.types[0]),
+            ),
+        )
 
     def isna(self) -> DArray:
-        return self._mask(pc.field(self.names[0]).is_null())
+        return self._mask("is_null")
 
     def collect(self) -> np.ndarray:
         """Gather the column into a NumPy vector."""
         return arrow.decoded(self.to_arrow().column(0)).to_numpy()
 
 
+def _of_distributed(columns: Mapping[Any, Any], leader: Any) -> DFrame:
+    arrow.check_distinct(names := list(map(str, columns)))
+    rows = leader.repartition(len(leader.shard_sizes), 0) if leader.axis else leader
+    return DFrame(rows.sharded, pa.schema([])).assign(**dict(zip(names, columns.values(), strict=True)))
+
+
 def dframe(table: Any, shards: Shards = None) -> DFrame:
     """Split a pandas, Polars or Arrow table, or a dict of columns, by rows. A pandas index is left out.
 
-    `shards` is a count or each shard's length.
+    A `DArray`, whole or as a column in the dict, stays on its workers. `shards` is a count or each shard's
+    length.
     """
+    if isinstance(table, DArray) and table.ndim == 2:
+        arrow.check_distinct(names := list(map(str, table.names or range(table.shape[1]))))
+        table = {name: table[:, j] for j, name in enumerate(names)}
+    if isinstance(table, Mapping) and (held := [c for c in table.values() if isinstance(c, DArray | DFrame)]):
+        table = _of_distributed(table, held[0])
     if isinstance(table, DFrame):
         table.sharded.check_current()
         return table if shards is None else table.repartition(shards)

@@ -4,9 +4,21 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gpudds.bsp.mapping import map_merge, merge_tiles
 from gpudds.containers.frames import check_columns_exist
-from gpudds.containers.tables.arrow import decoded, decoded_type, is_number, missing_as_null, pa, pc
+from gpudds.containers.tables.arrow import (
+    decoded,
+    decoded_type,
+    extreme,
+    is_number,
+    is_ordered_category,
+    missing_as_null,
+    pa,
+    pc,
+)
+from gpudds.containers.tables.numbers import numeric_view
 from gpudds.containers.tables.rows import Rows
 from gpudds.runtime.arguments import checked_choice
 from gpudds.runtime.sharded import Sharded
@@ -46,8 +58,17 @@ class _Plan(NamedTuple):
         return list(dict.fromkeys([*self.keys, *self.columns]))
 
 
+def _of_all(values: Any, function: str, options: Any = None) -> Any:
+    """The result for one group, without the cost of a query plan."""
+    if function in ("min", "max") and (pa.types.is_integer(values.type) or pa.types.is_floating(values.type)):
+        return pa.array([extreme(values, function)], values.type)
+    return pa.repeat(pc.call_function(function, [values], options), 1)
+
+
 def _aggregate(plan: _Plan, keys: Sequence[Any], work: dict[str, tuple[Any, ...]]) -> dict[str, Any]:
     """The keys' groups, and for each of `work`'s `(values, function, options)` its result by group."""
+    if not keys:
+        return {name: _of_all(*call) for name, call in work.items()}
     table = pa.table([*keys, *(values for values, *_ in work.values())], [*plan.key_names, *work])
     # With threads, the order of the additions would differ from run to run.
     grouped = table.group_by(plan.key_names, use_threads=False)
@@ -59,6 +80,8 @@ def _aggregate(plan: _Plan, keys: Sequence[Any], work: dict[str, tuple[Any, ...]
 def _key(column: Any) -> Any:
     if pa.types.is_dictionary(column.type):
         return column.unify_dictionaries()
+    if pa.types.is_large_string(column.type):  # Arrow groups these by a slow route.
+        return column.dictionary_encode()
     column = missing_as_null(column)
     return pc.add(column, pa.scalar(0, column.type)) if pa.types.is_floating(column.type) else column  # -0.0
 
@@ -75,7 +98,7 @@ def _widened(column: Any) -> Any:
 def _may_overflow(column: Any) -> bool:
     if not pa.types.is_integer(column.type):
         return False
-    return max(abs(end or 0) for end in pc.min_max(column).as_py().values()) * len(column) >= 1 << 63
+    return max(abs(extreme(column, end) or 0) for end in ("min", "max")) * len(column) >= 1 << 63
 
 
 def _batch_totals(plan: _Plan, batch: Any) -> Any:
@@ -148,7 +171,8 @@ def _finished(totals: Any, j: int, summary: Summary, kind: Any) -> Any:
 
 def applies(function: str, kind: Any) -> bool:
     if function in ("min", "max"):
-        return not pa.types.is_nested(kind) and not pa.types.is_null(kind) and not pa.types.is_duration(kind)
+        lacking = (pa.types.is_nested, pa.types.is_null, pa.types.is_duration, is_ordered_category)
+        return not any(test(kind) for test in lacking)
     return "sum" not in NEEDS[function] or is_number(kind)
 
 
@@ -181,19 +205,36 @@ def for_each_column(function: str, schema: Any, skipped: Sequence[str] = ()) -> 
     return [Summary(field.name, field.name, function) for field in fields]
 
 
+def _spreads(sharded: Sharded, schema: Any, function: str, names: Sequence[str]) -> dict[str, Any]:
+    """An array's variances keep their digits on timestamps, which Arrow's lose when they are merged."""
+    if not sum(sharded.sizes) or not names:
+        return dict.fromkeys(names)
+    x = numeric_view(sharded, schema, names, np.float64)
+    values = (np.nanvar if function == "var" else np.nanstd)(x, axis=0, ddof=1).tolist()
+    return {name: value if value == value else None for name, value in zip(names, values, strict=True)}
+
+
+def of_whole_columns(sharded: Sharded, schema: Any, function: str) -> dict[str, Any]:
+    summaries = for_each_column(function, schema)
+    if function in ("var", "std"):
+        return _spreads(sharded, schema, function, [summary.column for summary in summaries])
+    return summarise(sharded, schema, [], summaries).to_pylist()[0]
+
+
 def describe(sharded: Sharded, schema: Any) -> Any:
     """An Arrow table with a row for each column."""
-    numeric = ("mean", "std", "min", "max")
+    numeric = [field.name for field in schema if is_number(field.type)]
     summaries = [
         Summary(f"{function} {field.name}", field.name, function)
         for field in schema
-        for function in ("count", *(numeric if is_number(field.type) else ()))
+        for function in ("count", *(("mean", "min", "max") if is_number(field.type) else ()))
     ]
     (found,) = summarise(sharded, schema, [], summaries).to_pylist()
+    found |= {f"std {name}": value for name, value in _spreads(sharded, schema, "std", numeric).items()}
     counts = [found[f"count {name}"] for name in schema.names]
     table = {"column": schema.names, "type": [type_name(kind) for kind in schema.types], "count": counts}
     table["missing"] = [sum(sharded.sizes) - count for count in counts]
-    for function in numeric:
+    for function in ("mean", "std", "min", "max"):
         values = [found.get(f"{function} {name}") for name in schema.names]
         table[function] = pa.array(
             [None if value is None else float(value) for value in values], pa.float64()

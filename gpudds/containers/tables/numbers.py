@@ -9,7 +9,7 @@ import numpy as np
 from gpudds.bsp.mapping import map_keep, shard_tasks
 from gpudds.containers.darray import DArray
 from gpudds.containers.lazy import LazyRows
-from gpudds.containers.tables.arrow import decoded, decoded_type, is_list, is_number, pa, pc
+from gpudds.containers.tables.arrow import decoded, decoded_type, extreme, is_list, is_number, pa, pc
 from gpudds.containers.tables.rows import Rows
 from gpudds.runtime.sharded import Sharded
 
@@ -176,10 +176,16 @@ def _changed(values: Any, dtype: np.dtype) -> np.ndarray:
     return changed & (own == own) if dtype.kind == "f" else changed
 
 
+def _are_small(integers: Any, dtype: np.dtype) -> bool:
+    return all(abs(extreme(integers, end) or 0) <= 2 << np.finfo(dtype).nmant for end in ("min", "max"))
+
+
 def _first_loss(columns: Sequence[_Column], dtype: np.dtype, rows: Rows, first: int) -> str | None:
     for start, batch in rows.batches(list(dict.fromkeys(column.name for column in columns))):
         for column in columns:
             values = _elements(batch[column.name], column, first + start)
+            if dtype.kind == "f" and pa.types.is_integer(values.type) and _are_small(values, dtype):
+                continue
             lost = np.full(len(values), dtype.kind != "f")
             lost[values.is_valid().to_numpy()] = _changed(values.drop_null(), dtype)
             if lost.any():

@@ -64,6 +64,10 @@ class Held(Rows):
     def row_bytes(self, names: Sequence[str]) -> float:
         return self.table.select(names).nbytes / max(self.length, 1)
 
+    def batch_rows(self, names: Sequence[str]) -> int:
+        small = self.table.get_total_buffer_size() <= lazy.BLOCK_BYTES  # That is quicker to find out.
+        return max(self.length, 1) if small else super().batch_rows(names)
+
     def may_have_nulls(self, name: str) -> bool:
         return self.table[name].null_count > 0
 
@@ -171,6 +175,8 @@ def join_rows(*pieces: Rows) -> Rows:
 
 
 def filtered(names: Sequence[str], rows: Rows, mask: np.ndarray) -> Rows:
+    if mask.all():
+        return rows
     return Masked(rows, mask) if rows.on_disk else Held(rows.whole(names).filter(mask))
 
 

@@ -17,7 +17,7 @@ STEPS_PER_FLUSH = 128
 COPIED_VALUES = 1 << 15
 
 
-@register_jitable
+@register_jitable(fastmath=False)
 def _term(value: Any, origin: float, skip_nan: bool) -> tuple[float, float]:
     difference = np.float64(value) - origin
     skipped = skip_nan & (difference != difference)
@@ -57,6 +57,15 @@ def _add_rows(flat: Any, origin: Any, skip_nan: bool, out: Any) -> None:
             out[0, j], out[1, j], out[2, j] = out[0, j] + count, out[1, j] + term, out[2, j] + term * term
 
 
+@register_jitable(fastmath={"reassoc"})
+def _short_sums(values: Any, origin: float, skip_nan: bool) -> tuple[float, float, float]:
+    counts, sums, squares = 0.0, 0.0, 0.0
+    for i in range(len(values)):
+        count, term = _term(values[i], origin, skip_nan)
+        counts, sums, squares = counts + count, sums + term, squares + term * term
+    return counts, sums, squares
+
+
 @kernel(reads, types.int64, reads("f8"), types.boolean, writes("f8", 2))
 def _column_sums(flat: Any, group: int, origin: Any, skip_nan: bool, out: Any) -> None:
     """`flat` holds a C-ordered matrix for each `group` of columns: all of them, or one in Fortran order."""
@@ -66,10 +75,7 @@ def _column_sums(flat: Any, group: int, origin: Any, skip_nan: bool, out: Any) -
         if group > 1 or size >= 4 * WIDTH:
             _add_rows(values, origin[j : j + group], skip_nan, out[:, j : j + group])
             continue
-        counts, sums, squares = 0.0, 0.0, 0.0
-        for i in range(size):
-            count, term = _term(values[i], origin[j], skip_nan)
-            counts, sums, squares = counts + count, sums + term, squares + term * term
+        counts, sums, squares = _short_sums(values, origin[j], skip_nan)
         out[0, j], out[1, j], out[2, j] = out[0, j] + counts, out[1, j] + sums, out[2, j] + squares
 
 
