@@ -31,7 +31,8 @@ def _objects(values: Any) -> np.ndarray:
     return np.fromiter(values, object, len(values))
 
 
-def _factorize(shard: Any) -> tuple[np.ndarray, Array]:
+def factorize_labels(shard: Any) -> tuple[np.ndarray, Array]:
+    """The distinct labels, in any order, and each row's position among them."""
     if "pandas" in sys.modules and isinstance(shard, sys.modules["pandas"].Series):
         codes, distinct = shard.factorize(use_na_sentinel=False)
         return _objects(distinct), codes.astype(np.int64, copy=False)
@@ -53,7 +54,7 @@ def _is_missing(label: Any) -> bool:
 
 
 def _encode_shard(what: str, shard: Any, first_row: int) -> tuple[np.ndarray, Array]:
-    distinct, codes = _factorize(shard)
+    distinct, codes = factorize_labels(shard)
     missing = (
         np.fromiter(map(_is_missing, distinct), bool) if distinct.dtype == object else distinct != distinct
     )

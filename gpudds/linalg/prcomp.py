@@ -13,14 +13,16 @@ from gpudds.containers.darray import DArray, Names
 from gpudds.containers.labelled import pandas_frame, text_table
 from gpudds.containers.observations import Observations, observations
 from gpudds.containers.seeds import Seed, resolve_seed
-from gpudds.linalg.axes import Standard
+from gpudds.linalg.axes import Axes, Standard
 from gpudds.linalg.inputs import check_weights_exceed_one, counted_rows, read_rows
 from gpudds.linalg.iterative import Search
 from gpudds.linalg.plots import MOST_POINTS, draw_biplot, draw_scree
 from gpudds.linalg.projection import numbered, project_rows
-from gpudds.linalg.routes import APPROXIMATE, METHODS, principal_axes
+from gpudds.linalg.routes import APPROXIMATE, METHODS, from_factor, principal_axes
 from gpudds.runtime.arguments import checked_choice, checked_flag, checked_integer, checked_number
+from gpudds.runtime.blas import one_blas_thread
 from gpudds.summaries.centre import Centre
+from gpudds.summaries.factor import Factor
 from gpudds_kernels.arrays import to_host
 
 _component_names = partial(numbered, "PC")
@@ -156,6 +158,59 @@ def _flag_or_vector(name: str, value: Any, rows: Observations) -> np.ndarray | b
     return vector.astype(np.float64)
 
 
+@dataclass(frozen=True)
+class _Options:
+    centred: bool
+    point: np.ndarray | None
+    """The centre, or None for the mean."""
+    scale: np.ndarray | bool
+    tol: float | None
+    rank: int | None
+
+    @classmethod
+    def of(cls, rows: Observations, center: Any, scale: Any, tol: Any, rank: Any) -> "_Options":
+        tol = None if tol is None else checked_number("tol", tol, 0)
+        rank = None if rank is None else checked_integer("rank", rank, 1)
+        center, scale = _flag_or_vector("center", center, rows), _flag_or_vector("scale", scale, rows)
+        if isinstance(scale, np.ndarray) and not scale.all():
+            raise ValueError(f"scale is 0 for {rows.label(int(np.abs(scale).argmin()))}")
+        point = center if isinstance(center, np.ndarray) else None if center else np.zeros(rows.p)
+        return cls(center is not False, point, scale, tol, rank)
+
+    def keep(self, count: int, values: np.ndarray) -> int:
+        above = count if self.tol is None else int((values > self.tol * values[0]).sum())
+        return min(self.rank or count, above)
+
+    def result(self, rows: Observations, axes: Axes, count: int, seed: int | None, nan_policy: str) -> Prcomp:
+        root, (centre, divisor) = sqrt(rows.count - 1), axes.standard
+        return Prcomp(
+            sdev=axes.singular_values / root,
+            rotation=np.ascontiguousarray(axes.vectors[:, : self.keep(count, axes.singular_values)]),
+            center=centre.mean if self.centred else None,
+            scale=divisor,
+            x=None,
+            method=axes.method,
+            names=rows.names,
+            n_dropped=rows.n_dropped,
+            error_bound=None if axes.dropped is None else (axes.dropped / root) ** 2,
+            seed=seed,
+            _centre=centre,
+            _total_deviation=axes.norm / root,
+            _nan_policy=nan_policy,
+        )
+
+
+def prcomp_of_factor(
+    rows: Observations, factor: Factor, center: Any, scale: Any, tol: Any, rank: Any, nan_policy: str
+) -> Prcomp:
+    """`prcomp` with no scores, from the rows' factor. Only the shape and names of `rows` are read."""
+    options, count = _Options.of(rows, center, scale, tol, rank), min(rows.n, rows.p)
+    check_weights_exceed_one(rows)
+    with one_blas_thread:
+        axes = from_factor(rows, factor, options.point, options.scale, count, "qr")
+    return options.result(rows, axes, count, None, nan_policy)
+
+
 def prcomp(
     x: Any,
     retx: bool = True,
@@ -184,12 +239,8 @@ def prcomp(
     With "truncated", each shard sends only its mean and leading pairs, and the result has an `error_bound`.
     """
     retx, method = checked_flag("retx", retx), checked_choice("method", method, METHODS)
-    tol = None if tol is None else checked_number("tol", tol, 0)
-    rank = None if rank is None else checked_integer("rank", rank, 1)
     given = read_rows(x, sparse=True)
-    center, scale = _flag_or_vector("center", center, given), _flag_or_vector("scale", scale, given)
-    if isinstance(scale, np.ndarray) and not scale.all():
-        raise ValueError(f"scale is 0 for {given.label(int(np.abs(scale).argmin()))}")
+    options = _Options.of(given, center, scale, tol, rank)
     rows = counted_rows(given, weights, nan_policy)
     check_weights_exceed_one(rows)
     count = min(rows.n, rows.p)
@@ -198,27 +249,7 @@ def prcomp(
             raise ValueError(f"method={method!r} needs a rank from 1 to {count}")
         count = checked_integer("rank", rank, 1, count)
     used_seed = resolve_seed(seed) if method == "randomized" else None
-    point = center if isinstance(center, np.ndarray) else None if center else np.zeros(rows.p)
-
-    def keep(values: np.ndarray) -> int:
-        return min(rank or count, count if tol is None else int((values > tol * values[0]).sum()))
-
-    axes = principal_axes(rows, point, scale, method, count, Search(used_seed or 0), keep)
-    root = sqrt(rows.count - 1)
-    sdev, (centre, divisor) = axes.singular_values / root, axes.standard
-    fit = Prcomp(
-        sdev=sdev,
-        rotation=np.ascontiguousarray(axes.vectors[:, : keep(axes.singular_values)]),
-        center=None if center is False else centre.mean,
-        scale=divisor,
-        x=None,
-        method=axes.method,
-        names=rows.names,
-        n_dropped=rows.n_dropped,
-        error_bound=None if axes.dropped is None else (axes.dropped / root) ** 2,
-        seed=used_seed,
-        _centre=centre,
-        _total_deviation=axes.norm / root,
-        _nan_policy=nan_policy,
-    )
+    search, keep = Search(used_seed or 0), partial(options.keep, count)
+    axes = principal_axes(rows, options.point, options.scale, method, count, search, keep)
+    fit = options.result(rows, axes, count, used_seed, nan_policy)
     return replace(fit, x=fit._scores(given, None)) if retx else fit

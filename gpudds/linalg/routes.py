@@ -37,7 +37,7 @@ REFINE = {"covariance": False, "qr": True}
 _DEFAULT_SEARCH = Search()
 
 
-def _from_factor(
+def from_factor(
     rows: Observations,
     own: Factor,
     point: np.ndarray | None,
@@ -68,7 +68,7 @@ def _tall_axes(
             return axes
     factor, refined = gram_factor(rows, moments, refine=refine)
     method = "qr" if refined else "covariance"
-    return _from_factor(rows, Factor(moments.centre, factor), point, scale, count, method)
+    return from_factor(rows, Factor(moments.centre, factor), point, scale, count, method)
 
 
 class _Leading(NamedTuple):
@@ -134,4 +134,4 @@ def principal_axes(
             axes = _tall_axes(rows, point, scale, count, REFINE.get(method))
         else:
             axes = wide_axes(rows, point, scale, count, REFINE.get(method), keep)
-        return axes or _from_factor(rows, householder_factor(rows), point, scale, count, "qr")
+        return axes or from_factor(rows, householder_factor(rows), point, scale, count, "qr")

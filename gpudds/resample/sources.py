@@ -83,16 +83,19 @@ class FunctionSource(Draws):
         return jackknife_acceleration(self.function, self.width)
 
 
-def estimate(statistic: Statistic, sample: Sample, want: Want = None) -> Estimate:
-    with one_blas_thread:
-        found = statistic.estimate(sample, want)
-    values = found.values
+def settled_ties(values: np.ndarray) -> np.ndarray:
+    """BCa counts the replicates below the sample's value, the first, so rounding must not decide a tie."""
     with np.errstate(all="ignore"):
-        # BCa counts the replicates below the sample's value, so rounding must not decide a tie.
         moves = np.abs(values - values[0])
         spread = np.sort(np.nan_to_num(moves, posinf=0.0), axis=0)[len(moves) // 2]
         tied = moves <= np.minimum(1e-13 * spread + 16 * np.spacing(np.abs(values[0])), 1e-9 * spread)
-    return replace(found, values=np.where(tied, values[0], values))
+    return np.where(tied, values[0], values)
+
+
+def estimate(statistic: Statistic, sample: Sample, want: Want = None) -> Estimate:
+    with one_blas_thread:
+        found = statistic.estimate(sample, want)
+    return replace(found, values=settled_ties(found.values))
 
 
 @dataclass(eq=False)
