@@ -1,0 +1,213 @@
+"""Streams of items, which are all integers or all strings.
+
+Items are kept as int64, as uint64, or as objects: strings, or integers that fit neither type together.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gpudds.containers import layout
+from gpudds.containers.creation import asarray
+from gpudds.containers.darray import DArray
+from gpudds.containers.dask_arrays import is_dask_array
+from gpudds.containers.dlist import DList
+from gpudds.containers.dlpack import from_tensor
+from gpudds.containers.frames import is_frame
+from gpudds.containers.labels import factorize_labels, local_labels
+from gpudds.containers.observations import observations
+from gpudds.containers.tables.dframe import DFrame
+from gpudds.runtime.selection import current_backend, inline_backend
+from gpudds.runtime.sharded import Sharded
+from gpudds.runtime.tiles import as_array
+from gpudds.runtime.worker import check_cancelled
+from gpudds.stream.sketch import Sketch
+from gpudds_kernels.arrays import Array, activated, device_of, is_array, namespace, to_host
+
+S = TypeVar("S")
+
+TILE_ITEMS = 1 << 17
+NO_ITEMS = np.empty(0, np.int64)
+
+
+def _objects(values: Any) -> np.ndarray:
+    return np.fromiter(values, object, len(values))
+
+
+def _refusal(items: np.ndarray) -> Exception:
+    for item in items:
+        if item is None or type(item).__name__ == "NAType" or (isinstance(item, float) and item != item):
+            return ValueError(f"the batch has a missing value ({item!r}); drop those first")
+        if not isinstance(item, str | int | np.integer | np.bool_):
+            return TypeError(f"items must be integers or strings, not {item!r}")
+    return TypeError("items must be all integers or all strings, not some of each")
+
+
+def checked(items: np.ndarray) -> np.ndarray:
+    """Items in one of the three types that are kept."""
+    if items.dtype.kind in "biu" or not len(items):
+        unsigned = items.dtype.kind == "u" and items.itemsize == 8
+        return items.astype(np.uint64 if unsigned else np.int64, copy=False)
+    if items.dtype.kind not in "OUT":
+        raise TypeError(f"items must be integers or strings, not {items.dtype}")
+    items = items.astype(object, copy=False)
+    types = set(map(type, items))
+    if all(issubclass(kind, str) for kind in types):
+        return items if types == {str} else _objects(list(map(str.__str__, items)))
+    if not all(issubclass(kind, int | np.integer | np.bool_) for kind in types):
+        raise _refusal(items)
+    integers = list(map(int, items))
+    for dtype in (np.int64, np.uint64):
+        with suppress(OverflowError):
+            return np.array(integers, dtype)
+    return _objects(integers)
+
+
+def is_text(items: np.ndarray) -> bool:
+    return bool(len(items)) and isinstance(items[0], str)
+
+
+def joined(parts: Iterable[np.ndarray]) -> np.ndarray:
+    """`np.concatenate`, in a type that holds every item."""
+    filled = [part for part in parts if len(part)] or [NO_ITEMS]
+    if len({is_text(part) for part in filled}) > 1:
+        raise TypeError("a sketch's items must be all integers or all strings, not some of each")
+    dtypes = {part.dtype for part in filled}
+    if len(dtypes) == 1:
+        return np.concatenate(filled)
+    unsigned = all(part.dtype != object and part.min() >= 0 for part in filled)
+    return np.concatenate(filled, dtype=np.uint64 if unsigned else object, casting="unsafe")
+
+
+def union(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The distinct items of both, and the places among them of those of each."""
+    items, codes = factorize_labels(joined([a, b]))
+    return items, codes[: len(a)], codes[len(a) :]
+
+
+def _local(batch: Any) -> Any:
+    if isinstance(batch, range):
+        return np.arange(batch.start, batch.stop, batch.step)
+    if isinstance(batch, list | tuple):
+        if batch and type(batch[0]) is int:
+            with suppress(ValueError):
+                if (array := np.array(batch)).dtype.kind in "iu":
+                    return array
+        return _objects(batch)
+    if not is_array(batch) and not is_frame(batch):
+        if not hasattr(batch, "__dlpack_device__"):
+            hint = "; pass one item as [item]" * isinstance(batch, str | int | np.generic)
+            raise TypeError(f"a batch must be an array, a list or a column, not {type(batch).__name__}{hint}")
+        batch = from_tensor(batch)
+    if is_frame(batch) or np.ma.isMaskedArray(batch):
+        return local_labels(batch, "the batch").refs[0]
+    _check_one_column(batch.shape)
+    return batch if batch.ndim == 1 else batch.reshape(-1)
+
+
+def _check_one_column(shape: tuple[int, ...]) -> None:
+    if not shape or (shape[1:] not in ((), (1,)) and shape != (0, 0)):
+        raise ValueError(f"a batch must be one column of items, but its shape is {shape}")
+
+
+def item_shards(batch: Any) -> Sharded:
+    """A distributed batch's own shards. Local integers are split among threads, and are sent nowhere."""
+    batch = asarray(batch) if is_dask_array(batch) else batch
+    if isinstance(batch, DArray | DFrame | DList):
+        batch.sharded.check_current()
+        if isinstance(batch, DList):
+            return batch.sharded
+        _check_one_column(batch.shape)
+        if isinstance(batch, DFrame):
+            return batch.label_shards(batch.names[0])
+        return observations(batch, least_rows=0).sharded
+    items, backend = _local(batch), current_backend()
+    if not (isinstance(items, np.ndarray) and items.dtype.kind in "biu" and backend.shares_memory):
+        return Sharded(inline_backend(device_of(items)), [items], (len(items),), (0,))
+    sizes = layout.shard_sizes(None, len(items), len(items), backend.workers)
+    return layout.scatter(backend, items, sizes, 0, resident=False)
+
+
+def item_tiles(shard: Any, start: int, stop: int) -> Iterator[Array]:
+    """Some of a shard's items, as vectors where they lie. `runtime.tiles` would turn some into floats."""
+    for first in range(start, stop, TILE_ITEMS):
+        check_cancelled()
+        tile = getattr(shard, "iloc", shard)[first : min(first + TILE_ITEMS, stop)]
+        if isinstance(tile, list):
+            yield _objects(tile)
+        else:
+            yield tile if hasattr(tile, "iloc") else as_array(tile).reshape(-1)
+
+
+def _unhashable(tile: Any) -> Exception:
+    return _refusal(np.asarray(tile, object))
+
+
+def encoded(tile: Array) -> tuple[np.ndarray, np.ndarray]:
+    """A tile's distinct items, and each element's place among them, on the host."""
+    with activated(device_of(tile)):
+        try:
+            items, codes = factorize_labels(tile)
+        except TypeError:
+            raise _unhashable(tile) from None
+    return checked(items), to_host(codes)
+
+
+def counted(tile: Array) -> tuple[np.ndarray, np.ndarray]:
+    """A tile's distinct items, and how often each occurs, on the host."""
+    if not is_array(tile):
+        items, codes = encoded(tile)
+        return items, np.bincount(codes, minlength=len(items))
+    if tile.dtype.kind in "OUT":
+        try:
+            counter = Counter(tile.tolist())
+        except TypeError:
+            raise _unhashable(tile) from None
+        return checked(_objects(counter)), np.fromiter(counter.values(), np.int64, len(counter))
+    with activated(device_of(tile)):
+        items, counts = namespace(tile).unique(tile, return_counts=True)
+    return checked(to_host(items)), to_host(counts)
+
+
+def stored_items(items: np.ndarray) -> Any:
+    return items.tolist() if items.dtype == object else items
+
+
+def restored_items(stored: Any) -> np.ndarray:
+    return _objects(stored) if isinstance(stored, list) else stored
+
+
+def leading(items: np.ndarray, values: np.ndarray, k: int) -> np.ndarray:
+    """The places of the k largest values, largest first. Ties go to the lesser item."""
+    places = (
+        np.flatnonzero(values >= np.partition(values, -k)[-k]) if len(values) > k else np.arange(len(values))
+    )
+    places = places[np.argsort(items[places])]
+    return places[np.argsort(-values[places], kind="stable")[:k]]
+
+
+class Top(list[tuple[Any, Any]]):
+    """A list of (item, value), largest first. `exact` says whether it is certainly the true one."""
+
+    def __init__(self, items: np.ndarray, values: np.ndarray, exact: bool) -> None:
+        super().__init__(zip(items.tolist(), values.tolist(), strict=True))
+        self.exact = exact
+
+
+class ItemSketch(Sketch[S]):
+    """A sketch of items. Its state has `some_items`, which show whether they are strings."""
+
+    def _small(self, state: Any, batch: Any) -> np.ndarray | None:
+        local = isinstance(batch, list | tuple) or type(batch) is np.ndarray
+        if not (
+            local and state.count and getattr(batch, "ndim", 1) == 1 and len(batch) < self._patience // 2
+        ):
+            return None
+        items = checked(_local(batch))
+        return items.copy() if is_text(items) == is_text(state.some_items) else None
+
+    def _settled_with(self, state: S, batches: list[np.ndarray]) -> S:
+        return self._added(state, joined(batches))

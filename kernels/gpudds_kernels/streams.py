@@ -1,0 +1,24 @@
+"""The kernels behind the stream sketches. Each step depends on the one before, so they run on the host."""
+
+import numpy as np
+
+from gpudds_kernels.operations import _load
+
+
+def counts_from_here(codes: np.ndarray, distinct: int) -> tuple[np.ndarray, np.ndarray]:
+    """How often each element's code occurs from that element on, and each code's total. All are int64."""
+    counts, totals = np.empty(len(codes), np.int64), np.zeros(distinct, np.int64)
+    _load("cpu", "hulls").count_backwards(codes, counts, totals)
+    return counts, totals
+
+
+def lower_hulls(
+    codes: np.ndarray, starts: np.ndarray, counts: np.ndarray, end: int, distinct: int
+) -> np.ndarray:
+    """The places of the points that are corners of their code's lower convex hull.
+
+    Point j is (starts[j], -counts[j]), with the starts rising, and every hull ends at (end, 0).
+    """
+    corners = np.zeros(len(codes), bool)
+    _load("cpu", "hulls").mark_corners(codes, starts, counts, end, np.full(distinct, -1), corners)
+    return np.flatnonzero(corners)
