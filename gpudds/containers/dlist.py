@@ -1,8 +1,8 @@
 """The distributed list."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain
-from operator import index
+from functools import reduce
+from operator import iadd, index
 from typing import Any
 
 from gpudds.bsp.running import part_maker
@@ -18,7 +18,11 @@ def _cut(start: int, stop: int, items: list[Any]) -> list[Any]:
 
 
 def _joined(shards: Sequence[list[Any]]) -> list[Any]:
-    return list(chain.from_iterable(shards))
+    return reduce(iadd, shards, [])
+
+
+def _itself(items: list[Any]) -> list[Any]:
+    return items
 
 
 def _join(*pieces: list[Any]) -> list[Any]:
@@ -40,7 +44,7 @@ class DList(HasParts, Distributed):
 
     def collect(self) -> list[Any]:
         """Gather all the items into a new list."""
-        return _joined(on_each(self.sharded.backend, self.sharded.refs, self.sharded.owners, list))
+        return _joined(on_each(self.sharded.backend, self.sharded.refs, self.sharded.owners, _itself))
 
     def repartition(self, shards: Shards = None) -> "DList":
         """The same items in other shards: a count, or each one's length."""

@@ -195,12 +195,14 @@ def _walked(number: int, argument: Any) -> Any:
         return argument
     if is_frame(argument) and len(getattr(argument, "shape", ())) == 2:
         return dframe(argument)
-    if isinstance(argument, range) or (isinstance(argument, np.ndarray) and argument.ndim):
+    if type(argument) in (range, list) or (isinstance(argument, np.ndarray) and argument.ndim):
         return argument
     return listed(f"argument {number} (a value for every call goes in more_args)", argument)
 
 
-def _column(argument: Any, number: int, span: slice, refs: list[Ref]) -> Any:
+def _column(argument: Any, plain: bool, number: int, span: slice, refs: list[Ref]) -> Any:
+    if plain:
+        return argument[span]
     if isinstance(argument, DFrame):
         refs.append(argument.sharded.refs[number])
         return _Slot(partial(_records, argument.names), slice(len(refs) - 1, len(refs)))
@@ -247,7 +249,8 @@ def dmapply(
         raise ValueError(f"dmapply walks its arguments in step, but their lengths are {lengths}")
     count = lengths[0]
     by_rows = next((each for each in arguments if isinstance(each, Distributed) and not each.axis), None)
-    with_parts = [each for each in arguments if isinstance(each, list) and _has_handles(each)]
+    plain = [not (_has_handles(a) if isinstance(a, list) else isinstance(a, Distributed)) for a in arguments]
+    with_parts = [a for a, bare in zip(arguments, plain, strict=True) if isinstance(a, list) and not bare]
     if shards is None and count and with_parts:
         shards = count
     elif shards is None and by_rows is not None:
@@ -269,7 +272,7 @@ def dmapply(
     work, tasks = _Work(fn, output, axis, *slots), []
     for number, (span, size, owner) in enumerate(zip(spans(sizes), sizes, owners, strict=True)):
         refs = list(shared)
-        columns = [_column(each, number, span, refs) for each in arguments]
+        columns = [_column(*each, number, span, refs) for each in zip(arguments, plain, strict=True)]
         tasks.append(Task(owner, partial(_run, work, span.start, size, columns), refs))
     results = backend.keep(tasks)
     if output == "dlist":

@@ -71,6 +71,7 @@ def _astype(self: Any, dtype: Any, *, casting: str = "unsafe", copy: bool = True
 
 class NumPyProtocol(NDArrayOperatorsMixin):
     shape: tuple[int, ...]
+    dtype: np.dtype
 
     __pandas_priority__ = 5000  # Otherwise `series + x` would gather x.
     __hash__ = None  # type: ignore[assignment]
@@ -100,6 +101,14 @@ class NumPyProtocol(NDArrayOperatorsMixin):
         if function not in OVERRIDES:
             raise unsupported(function.__name__)
         return _call(function.__name__, OVERRIDES[function], arguments, dict(options))
+
+    def __pow__(self, exponent: Any) -> Any:
+        """With the shortcuts that NumPy's own operator takes."""
+        if type(exponent) is int and exponent == 2 and self.dtype.kind != "b":
+            return np.square(self)
+        if type(exponent) is float and exponent == 0.5 and self.dtype.kind == "f":
+            return np.sqrt(self)
+        return super().__pow__(exponent)
 
     def __getitem__(self, key: Any) -> Any:
         return OVERRIDES[operator.getitem](self, key)

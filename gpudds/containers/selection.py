@@ -63,7 +63,7 @@ def _filter(brackets: np.ndarray, shard: Any, first_row: int) -> list[_Window]:
         for low, high in brackets:
             below, within = values < low, values <= high
             within ^= below
-            near = values[within]
+            near = values[namespace(tile).flatnonzero(within)]
             inside = to_host(near[(near > low) & (near < high)])
             windows.append(_Window(int(count(below)), int(count(near == low)), len(near), [inside]))
         total = _merge_windows(total, windows)

@@ -21,6 +21,7 @@ MATRIX_CALLS = {
     "promotion": lambda x, y: (x.astype("f4") * 2.0, x.astype("i1") + 1, x.astype("i1") + np.float32(1)),
     "local operands": lambda x, y: np.arange(len(x))[:, None] - x + [1, 2, 3, 4],
     "broadcast shards": lambda x, y: (x * y[:1], x + y.T[:, 0], x[:, :1] * y[:, 0], x[:1] + np.ones((3, 4))),
+    "powers": lambda x, y: (x**2, abs(x) ** 0.5, x.astype("i1") ** 2, x.astype("f4") ** 0.5, 2**x, x**3),
     "two outputs": lambda x, y: divmod(x, 2),
     "where": lambda x, y: (np.where(x > y, x, 0), np.where(True, x, y), np.where(x > 1)),
     "clip": lambda x, y: (x.clip(-1, 1), np.clip(x, y, None), np.clip(x.astype("i1"), -1000, 1000)),

@@ -95,7 +95,7 @@ def concatenate(arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = Non
     result = Result(shape, dtype, leader.axis, names)
     if axis == leader.axis:
         return _end_to_end(arrays, result, len(leader.shard_sizes))
-    return map_blocks(partial(_join, axis, dtype), arrays, [leader.axis] * len(arrays), result)
+    return map_blocks(partial(_join, axis, dtype), arrays, [leader.axis] * len(arrays), result, "lean")
 
 
 def _as_column(x: Any) -> Any:

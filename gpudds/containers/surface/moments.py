@@ -46,6 +46,9 @@ def _totals(skip_nan: bool, axes: Shape, start: int, block: Array) -> Summary:
         counts = fold("sum", block == block, axes) if skip_nan else prod(block.shape[axis] for axis in axes)
         values = without_nan(block, 0) if skip_nan else block
         return counts, fold("sum", values, axes, dtype=accumulator(block.dtype))
+    if axes == (0, 1) and block.ndim == 2 and not (block.flags.c_contiguous or block.flags.f_contiguous):
+        counts, sums, _ = column_sums(_real_columns(block, (0,)), None, skip_nan).sum(axis=1)
+        return counts, sums
     columns = _real_columns(block, axes)
     if len(columns) <= FEW_TERMS and columns.dtype == np.float64 and not skip_nan:
         return len(columns), namespace(block).ones(len(columns)) @ columns
@@ -78,7 +81,8 @@ def _sum_or_mean(
     x = distributed(a)
     result = result_dtype(function, x.dtype, None if dtype is None else np.dtype(dtype))
     if result.kind in "fc":
-        reduction = Reduction(partial(_totals, skip_nan), add_summaries, finish, _reads_in_place(x, axis))
+        in_place = x.dtype in KERNEL_DTYPES and x.ndim <= 2 and axis != ()
+        reduction = Reduction(partial(_totals, skip_nan), add_summaries, finish, in_place)
     elif finish is _total:
         reduction = plain("sum", np.add, 0 if skip_nan else None, dtype=result)
     else:

@@ -180,6 +180,8 @@ def _locate(name: str, nan: Any, shape: Shape, split: int, axes: Shape, start: i
     block = block if nan is None else without_nan(block, nan)
     if len(axes) == 1:
         places = getattr(block, name)(axis=axes[0], keepdims=True)
+        if split not in axes:  # Nothing will be merged, so the values are not needed.
+            return None, places.squeeze(axes), empty
         values = xp.take_along_axis(block, places, axes[0])
         return values.squeeze(axes), places.squeeze(axes) + start, empty
     place = list(map(int, np.unravel_index(int(getattr(block, name)()), block.shape)))

@@ -149,7 +149,11 @@ class Result(NamedTuple):
 
 
 def _by_columns(part: Any) -> bool:
-    return is_array(part) and part.flags.f_contiguous and not part.flags.c_contiguous
+    """Some rows of an array in Fortran order are not contiguous, so this goes by the strides."""
+    strides = (
+        [abs(s) for s, n in zip(part.strides, part.shape, strict=True) if n > 1] if is_array(part) else []
+    )
+    return len(strides) > 1 and strides[0] < strides[-1]
 
 
 def _is_new(values: Array, shape: Shape, dtype: np.dtype, parts: Sequence[Any]) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numba import types
 from numba.extending import register_jitable
+from numpy.lib.stride_tricks import as_strided
 
 from gpudds_kernels.cpu.compiler import kernel, reads, writes
 
@@ -66,12 +67,13 @@ def _short_sums(values: Any, origin: float, skip_nan: bool) -> tuple[float, floa
     return counts, sums, squares
 
 
-@kernel(reads, types.int64, reads("f8"), types.boolean, writes("f8", 2))
-def _column_sums(flat: Any, group: int, origin: Any, skip_nan: bool, out: Any) -> None:
-    """`flat` holds a C-ordered matrix for each `group` of columns: all of them, or one in Fortran order."""
-    size = len(flat) // len(origin) * group
+@kernel(reads, types.int64, types.int64, reads("f8"), types.boolean, writes("f8", 2))
+def _column_sums(flat: Any, rows: int, stride: int, origin: Any, skip_nan: bool, out: Any) -> None:
+    """`flat` holds columns that start `stride` apart, or with a stride of 0 a C-ordered matrix."""
+    group = 1 if stride else len(origin)
+    size = rows * group
     for k, j in enumerate(range(0, len(origin), group)):
-        values = flat[k * size : (k + 1) * size]
+        values = flat[k * stride : k * stride + size]
         if group > 1 or size >= 4 * WIDTH:
             _add_rows(values, origin[j : j + group], skip_nan, out[:, j : j + group])
             continue
@@ -83,21 +85,21 @@ def column_sums(x: np.ndarray, origin: np.ndarray | None, skip_nan: bool) -> np.
     n, p = x.shape
     out, origin = np.zeros((3, p)), np.zeros(p) if origin is None else origin
     by_columns = p > 1 and abs(x.strides[0]) < abs(x.strides[1])
-    if x.flags.forc and x.flags.aligned:
-        _column_sums(x.ravel("K"), p if x.flags.c_contiguous else 1, origin, skip_nan, out)
+    stride, uneven = divmod(x.strides[1], x.itemsize)
+    if x.flags.c_contiguous and x.flags.aligned:
+        _column_sums(x.ravel(), n, 0, origin, skip_nan, out)
+    elif x.strides[0] == x.itemsize and stride > 0 and not uneven and x.flags.aligned:
+        flat = as_strided(x, ((p - 1) * stride + n,), x.strides[:1], writeable=False)
+        _column_sums(flat, n, stride, origin, skip_nan, out)
     elif by_columns and n > COPIED_VALUES:
         for j in range(p):
             out[:, j : j + 1] = column_sums(x[:, j : j + 1], origin[j : j + 1], skip_nan)
     else:
         rows = max(COPIED_VALUES // p, 16)
         for first in range(0, n, rows):
-            _column_sums(
-                x[first : first + rows].flatten("F" if by_columns else "C"),
-                1 if by_columns else p,
-                origin,
-                skip_nan,
-                out,
-            )
+            part = x[first : first + rows]
+            flat = part.flatten("F" if by_columns else "C")
+            _column_sums(flat, len(part), len(part) * by_columns, origin, skip_nan, out)
     return out
 
 
