@@ -24,6 +24,8 @@ from gpudds.graph.ranking import pagerank
 from gpudds.linalg import numpy_covariance  # noqa: F401 (it registers np.cov and np.corrcoef)
 from gpudds.linalg.covariance import corr, cov
 from gpudds.linalg.prcomp import prcomp
+from gpudds.models.glm.front import glm
+from gpudds.models.glm.result import GlmWarning
 from gpudds.resample import statistics as stats
 from gpudds.resample.boot import boot
 from gpudds.resample.censored import censboot
@@ -55,8 +57,16 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from gpudds.linalg.pca import PCA
+    from gpudds.models.forest.classifier import RandomForestClassifier
+    from gpudds.models.forest.regressor import RandomForestRegressor
+    from gpudds.models.kmeans.estimator import KMeans
 
-_ESTIMATORS = {"PCA": "gpudds.linalg.pca"}
+_ESTIMATORS = {
+    "PCA": "gpudds.linalg.pca",
+    "KMeans": "gpudds.models.kmeans.estimator",
+    "RandomForestClassifier": "gpudds.models.forest.classifier",
+    "RandomForestRegressor": "gpudds.models.forest.regressor",
+}
 """Their modules import scikit-learn, so they load on first use."""
 
 
@@ -81,8 +91,12 @@ __all__ = [
     "DeviceError",
     "DeviceMemoryError",
     "FileError",
+    "GlmWarning",
     "GpuddsError",
+    "KMeans",
     "MissingExtraError",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
     "SparseArray",
     "StatisticError",
     "WorkerLostError",
@@ -106,6 +120,7 @@ __all__ = [
     "from_local",
     "from_parts",
     "full",
+    "glm",
     "graph",
     "jackknife",
     "linalg",

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from gpudds.containers.frames import FrameRows
 from gpudds.containers.lazy import LazyRows, block_rows, blocks, row_bytes
 from gpudds.runtime.backend import Task
 from gpudds.runtime.in_step import read_only
 from gpudds.runtime.sharded import Sharded
 from gpudds.runtime.tiles import as_array
 from gpudds.runtime.worker import current_device, make_resident
-from gpudds_kernels.arrays import CPU, Array, device_namespace, namespace
+from gpudds_kernels.arrays import CPU, KERNEL_DTYPES, Array, device_namespace, namespace
 
 
 def resident(shard: Any, first_row: int = 0) -> Array:
@@ -58,21 +59,27 @@ def free_bytes() -> int:
     return max(free, 0)
 
 
+def _is_away(shard: Any) -> bool:
+    """Whether each pass would read the rows from a file, or send them from the host to a GPU."""
+    on_host = isinstance(shard, np.ndarray | FrameRows) and shard.dtype in KERNEL_DTYPES
+    return isinstance(shard, LazyRows) or (on_host and current_device() != CPU)
+
+
 def _room(shard: Any) -> tuple[tuple[str, str], int, int]:
     """The memory that a shard would go to, the bytes that it needs, and the bytes that are free there."""
-    needed = row_bytes(shard) * len(shard) if isinstance(shard, LazyRows) else 0
+    needed = row_bytes(shard) * shard.shape[0] if _is_away(shard) else 0
     return (platform.node(), current_device()), needed, free_bytes() if needed else 0
 
 
 def _held_share(share: float, shard: Any) -> Any:
     rows = int(share * shard.shape[0])
-    if not isinstance(shard, LazyRows) or not rows:
+    if not _is_away(shard) or not rows:
         return shard
     return resident(shard) if share >= 1 else _PartlyHeld(resident(shard[:rows]), shard)
 
 
 def persist_what_fits(sharded: Sharded, share: float = 0.5) -> Sharded:
-    """For work of many passes: hold as many of the lazy rows as fit in `share` of the free memory."""
+    """For work of many passes: hold as many lazy or host rows as fit in `share` of the free memory."""
     backend, placed = sharded.backend, list(zip(sharded.owners, sharded.refs, strict=True))
     rooms = backend.run([Task(owner, _room, (ref,)) for owner, ref in placed])
     needs: Counter[tuple[str, str]] = Counter()

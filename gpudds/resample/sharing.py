@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from time import monotonic
+from typing import Any, Self
 
 import numpy as np
 
@@ -56,6 +57,30 @@ def with_progress(
         for part in rounds:
             yield part
             bar.update(len(part))
+
+
+class Progress:
+    """`with_progress`, for steps whose number is not known. A short run pays nothing for the bar."""
+
+    def __init__(self, unit: str) -> None:
+        self._unit, self._steps, self._due = unit, 0, monotonic() + QUIET_SECONDS
+        self._bar: Any = None
+
+    def update(self) -> None:
+        self._steps += 1
+        if self._bar is not None:
+            self._bar.update()
+        elif monotonic() >= self._due and _is_watched():
+            from tqdm.auto import tqdm
+
+            self._bar = tqdm(initial=self._steps, unit=self._unit, leave=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None:
+            self._bar.close()
 
 
 def in_rounds(replicates: np.ndarray, draws_each: int, workers: int) -> Iterator[np.ndarray]:

@@ -37,6 +37,7 @@ _current = _Current()
 
 class Device:
     compute_capability = "90"
+    mem_info = (1 << 30, 1 << 30)
 
     def __init__(self, device=None):
         self.id = _current.device if device is None else int(device)
@@ -303,7 +304,7 @@ cupy = namespace(
     ndarray=ndarray,
     asnumpy=_asnumpy,
     from_dlpack=_from_dlpack,
-    get_default_memory_pool=real_cupy.get_default_memory_pool,
+    get_default_memory_pool=lambda: SimpleNamespace(free_bytes=int, free_all_blocks=lambda: None),
     linalg=namespace(real_cupy.linalg, np.linalg),
     random=namespace(real_cupy.random, None, default_rng=_generator),
     cuda=namespace(real_cupy.cuda, None, Device=Device, memory=real_cupy.cuda.memory),

@@ -2,10 +2,14 @@
 
 from gpudds_kernels.arrays import KERNEL_DTYPES
 from gpudds_kernels.cuda import (
+    bins,
     columns,
     features,
+    forest,
+    glm,
     gram,
     graph_paths,
+    kmeans,
     partials,
     random,
     resample,
@@ -49,9 +53,31 @@ VARIANTS = [
         graph_paths.follow_frontier,
         (*_FRONTIER, "float64", "float64*", "uint8*", "float64*", "int32*", "int32*", "int32*", "int64*"),
     ),
+    *(
+        (bins.write_codes, (pointer, *_signature("iiiiIIF"), "uint8*"))
+        for pointer in ("float32*", "float64*")
+    ),
+    *(
+        (forest.walk_down, (pointer, *_signature("iiiF"), "int32*", "int32*"))
+        for pointer in ("float32*", "float64*")
+    ),
+    (forest.add_entries, (*_signature("Fii"), "int32*", "uint8*", "int64*", "int32*", "float64*")),
     (features.add_runs, _signature("FiIIiIF")),
     (weights.count_units, _signature("IIIiuuIIiF")),
     (weights.write_weights, _signature("IiIiuuiF")),
+    *(
+        (glm.weigh_rows, (pointer, *_signature("iiiiFFFFiFiiii"), "float64", "float64", *_signature("FFF")))
+        for pointer in ("float32*", "float64*")
+    ),
+    (glm.write_row_values, _signature("FFFiiiiiF")),
+    *(
+        (kernel, (pointer, *rest))
+        for kernel, rest in [
+            (kmeans.assign_rows, (*_signature("iiIiFii"), "int32*", "float32*", *_signature("FFFIiiii"))),
+            (kmeans.write_distances, _signature("iiiFiiF")),
+        ]
+        for pointer in ("float32*", "float64*")
+    ),
     (partials.add_groups, _signature("FiiF")),
     *(
         (kernel, (pointer, *_signature("iiiiiIFiFFiFFiFi")))

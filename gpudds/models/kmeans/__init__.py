@@ -1,0 +1,1 @@
+"""k-means: the starts, Lloyd's steps, and the estimator."""
