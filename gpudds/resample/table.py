@@ -13,6 +13,7 @@ from gpudds.containers.creation import asarray
 from gpudds.containers.darray import DArray
 from gpudds.containers.dask_arrays import is_dask_array
 from gpudds.containers.frames import as_table, is_frame
+from gpudds.containers.grouping import grouped
 from gpudds.containers.labels import Labels, encode, gather, local_labels
 from gpudds.containers.observations import Observations, observations
 from gpudds.containers.tables.dframe import DFrame
@@ -40,6 +41,9 @@ class Table:
 
     def __init__(self, data: Any) -> None:
         self.data = asarray(data) if is_dask_array(data) else data
+        if type(self.data) is DArray and self.data.axis == 0 and self.data.size:
+            x = self.data
+            self.data = DArray(grouped(x.sharded, x.size // len(x)), x.shape, x.dtype, names=x.names)
         self.frame = None
         self.names: tuple[Hashable, ...] | None = None
         if isinstance(self.data, Distributed):
@@ -84,11 +88,6 @@ class Table:
         if not found:
             raise ValueError("the statistic has no column to work on")
         return found
-
-    def are_numeric(self, columns: Sequence[Column]) -> bool:
-        positions = [self.position(column) for column in columns]
-        types = None if self.frame is None else self.frame.schema.dtypes()
-        return types is None or all(types[j].is_numeric() for j in positions)
 
     def numeric(self, positions: Sequence[int], passes: int) -> Observations:
         distinct = list(dict.fromkeys(positions))

@@ -1,13 +1,20 @@
 """Least-squares coefficients, by the normal equations of a design that was whitened once."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from math import sqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpudds.containers.darray import DArray
+from gpudds.containers.formulas import Design
+from gpudds.containers.formulas_tables import Source
+from gpudds.containers.frames import check_columns_exist
+from gpudds.containers.labelled import pandas_frame
+from gpudds.containers.labels import gather
+from gpudds.containers.weights import side_by_side
 from gpudds.linalg.scatter import column_norms, gram_factor
 from gpudds.resample.sample import Columns, Sample
 from gpudds.resample.statistics.base import Estimate, Statistic, Want
@@ -19,7 +26,7 @@ from gpudds.resample.statistics.moment import (
     estimate_moments,
 )
 from gpudds.resample.table import Column, Table
-from gpudds.runtime.errors import require
+from gpudds.runtime.sharded import Distributed
 
 ALIASED_NORM = 1e-7
 """R's rule: a column is aliased if the earlier ones leave less than this share of its norm."""
@@ -158,35 +165,59 @@ class _Regression(Statistic):
         return estimate_moments(_whitened_plan(columns, self.intercept), columns, want).named(names)
 
 
+def _design_table(design: Design, source: Source) -> Table:
+    """The predictors, then the response, in the data's own shards."""
+    x, y, offsets = (
+        design.predictors(source, False),
+        design.response(source, False),
+        design.offsets(source, False),
+    )
+    if y.p != 1 or design.response_levels is not None:
+        raise ValueError(f"the response of {design.formula!r} must be one numeric column")
+    if x is None:
+        raise ValueError("a regression needs at least one predictor")
+    if offsets is not None:
+        raise ValueError("lm takes no offset; subtract it from the response, as in 'I(y - z) ~ x'")
+    rows, names = side_by_side(x.persisted(), y.persisted()), (*(x.names or ()), f"~{(y.names or ())[0]}")
+    if isinstance(source.data, Distributed):
+        return Table(DArray(rows.sharded, (rows.n, rows.p), np.dtype(np.float64), names=names))
+    return Table(pandas_frame(gather(rows.sharded), None, names))
+
+
 @dataclass(frozen=True)
 class _Formula(Statistic):
     formula: str
+    context: Mapping[str, Any] | None = field(default=None, compare=False)
 
     title = "lm"
 
     def estimate(self, sample: Sample, want: Want) -> Estimate:
         table = sample.table
+        source = Source.of(table.data, sample.count)
         if _PLAIN_FORMULA.fullmatch(self.formula):
-            response, *predictors = re.findall(r"\w+", self.formula)
-            if table.are_numeric([response, *predictors]):
+            response, *predictors = names = re.findall(r"\w+", self.formula)
+            check_columns_exist(names, source.names)
+            if len(set(names)) == len(names) and source.are_numbers(names):
                 return _Regression(response, predictors).estimate(sample, want)
-        if table.frame is None:
-            raise TypeError("a formula that transforms columns needs a pandas, Polars or Arrow table")
-        y, x = require("formulaic", "formula").model_matrix(
-            self.formula, table.frame.to_pandas(), na_action="raise"
-        )
-        if y.shape[1] != 1:
-            raise ValueError(f"the response must be one numeric column, not {list(y.columns)}")
-        design = x.drop(columns="Intercept", errors="ignore").assign(**{f"~{y.columns[0]}": y.iloc[:, 0]})
-        return _Regression(-1, None, "Intercept" in x).estimate(replace(sample, table=Table(design)), want)
+        design = Design.learn(self.formula, source, False, context=self.context)
+        regression = _Regression(-1, None, design.intercept)
+        return regression.estimate(replace(sample, table=_design_table(design, source)), want)
 
 
-def lm(response: Column, predictors: Column | Sequence[Column] | None = None) -> Statistic:
+def lm(
+    response: Column,
+    predictors: Column | Sequence[Column] | None = None,
+    *,
+    context: Mapping[str, Any] | None = None,
+) -> Statistic:
     """The coefficients of a linear model, intercept first: `lm("y", ["a", "b"])` or `lm("y ~ a + b")`.
 
     Without `predictors`, all the other columns are. There may be up to 99. A replicate in which one is
-    aliased has NaN for that coefficient.
+    aliased has NaN for that coefficient. A formula is read as by `gd.glm`, with its `context`; its levels and
+    transforms are those of the whole sample.
     """
     if isinstance(response, str) and "~" in response and predictors is None:
-        return _Formula(response)
+        return _Formula(response, context)
+    if context is not None:
+        raise TypeError("context goes with a formula, such as 'y ~ a + b'")
     return _Regression(response, predictors)

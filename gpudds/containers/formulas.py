@@ -1,0 +1,233 @@
+"""Model formulas, through formulaic. They learn from all shards, and each shard makes its own rows."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from gpudds.containers.formulas_factors import (
+    as_matrix,
+    check_row_by_row,
+    columns_of,
+    formulaic,
+    is_categorical,
+    is_expression,
+    materializer,
+    value_of,
+)
+from gpudds.containers.formulas_state import Complete, as_series, learn_levels, learn_transforms
+from gpudds.containers.formulas_tables import Source
+from gpudds.containers.frames import check_columns_exist
+from gpudds.containers.observations import Observations
+
+MOST_LEVELS = 20_000
+"""A design's Gram matrix at this width takes 3 GB."""
+
+
+@lru_cache(maxsize=64)
+def _parsed(formula: str, names: tuple[str, ...]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """The terms on each side. `names` are the columns that a dot may stand for."""
+    try:
+        parsed = formulaic().Formula.from_spec(formula, context={"__formulaic_variables_available__": names})
+    except (formulaic("errors").FormulaicError, SyntaxError) as error:
+        raise ValueError(f"the formula {formula!r} cannot be parsed: {str(error).splitlines()[0]}") from None
+    sides = [getattr(parsed, side, None) for side in ("lhs", "rhs")]
+    if not all(isinstance(side, formulaic().SimpleFormula) for side in sides) or not len(sides[0] or ()):
+        raise ValueError(f"a formula must have the form 'response ~ terms', not {formula!r}")
+    return tuple(sides[0] or ()), tuple(sides[1] or ())
+
+
+def _factors(terms: Sequence[Any]) -> list[Any]:
+    return list(dict.fromkeys(f for term in terms for f in term.factors if f.eval_method.value != "literal"))
+
+
+def _is_offset(term: Any) -> bool:
+    found = any(is_expression(factor) and factor.expr.startswith("offset(") for factor in term.factors)
+    if found and len(term.factors) > 1:
+        raise ValueError(f"an offset cannot be part of an interaction, as in {term}")
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A formula, with all that it has learnt of the data. It holds no rows, and it pickles."""
+
+    formula: str
+    intercept: bool
+    terms: Sequence[Any]
+    """Those on the right, less the offsets."""
+    response_factors: Sequence[Any]
+    offset_factors: Sequence[Any]
+    columns: Sequence[str]
+    """A row with a missing value in any of these is left out of what is learnt."""
+    context: Mapping[str, Any]
+    state: dict[str, Any]
+    levels: dict[str, list[Any]]
+    spec: Any = None
+    """formulaic's `ModelSpec` of the terms, or None if they are numeric columns as they stand."""
+    response_names: Sequence[str] = ()
+
+    @classmethod
+    def learn(
+        cls,
+        formula: str,
+        source: Source,
+        omit: bool,
+        *,
+        context: Mapping[str, Any] | None = None,
+        intercept: bool = True,
+        offset: str | None = None,
+        beside: Sequence[str] = (),
+    ) -> "Design":
+        """`offset` names a column to add to the offsets, and `beside` any others that the model reads."""
+        if not source.n:
+            raise ValueError("the data is empty: it has no rows")
+        aside = {*beside, offset}
+        left, right = _parsed(
+            formula, tuple(n for n in source.names if isinstance(n, str) and n not in aside)
+        )
+        terms = [term for term in right if not _is_offset(term) and (intercept or term.degree)]
+        if not terms:
+            raise ValueError(f"the formula {formula!r} has no term to estimate")
+        offsets = _factors([term for term in right if _is_offset(term)])
+        offsets += [] if offset is None else [formulaic("parser.types").Factor(offset, eval_method="lookup")]
+        if any(len(term.factors) != 1 or not term.degree for term in left):
+            raise ValueError(f"the response of {formula!r} is not a column or an expression; wrap it in I()")
+        response = _factors(left)
+        factors = list(dict.fromkeys([*response, *_factors(terms), *offsets]))
+        columns = list(dict.fromkeys([*columns_of(factors, set(source.names)), *beside]))
+        check_columns_exist(columns, source.names)
+        has_intercept = any(not term.degree for term in terms)
+        design = cls(formula, has_intercept, terms, response, offsets, columns, dict(context or {}), {}, {})
+        simple = all(len(term.factors) == 1 for term in terms) and _are_numbers(_factors(terms), source)
+        if simple and _are_numbers(factors, source):
+            return design
+        return design._with_state(factors, Complete(source.readers(columns), columns, omit), simple)
+
+    def _with_state(self, factors: Sequence[Any], rows: Complete, simple: bool) -> "Design":
+        sample, context, state = rows.sample(), self.context, self.state
+        for factor in filter(is_expression, factors):
+            learn_transforms(factor, rows, sample, context, state)
+            check_row_by_row(factor, sample, context, state)
+        values = {factor: value_of(factor, sample, context, state) for factor in factors}
+        for factor, value in values.items():
+            if not is_categorical(value) and as_matrix(value).dtype.kind not in "biuf":
+                raise TypeError(
+                    f"{factor.expr} is not real numbers or categories: it holds {as_matrix(value).dtype}"
+                )
+        categorical = [factor for factor in factors if is_categorical(values[factor])]
+        if odd := [f for f in categorical if f in self.offset_factors or (f in self.response_factors[1:])]:
+            raise TypeError(f"{odd[0].expr} must be numeric")
+        levels = learn_levels(categorical, rows, context, state)
+        for name, found in levels.items():
+            if len(found) > MOST_LEVELS:
+                raise ValueError(f"{name} has {len(found):,} levels; a formula takes up to {MOST_LEVELS:,}")
+        widths = {f.expr: as_matrix(values[f]).shape[1] for f in self.response_factors}
+        names = [
+            name if width == 1 else f"{name}[{k}]" for name, width in widths.items() for k in range(width)
+        ]
+        design = replace(self, levels=levels, response_names=names)
+        return design if simple else design._with_spec(sample)
+
+    def _with_spec(self, sample: Any) -> "Design":
+        kind = formulaic("parser.types").Factor.Kind.CATEGORICAL
+        levels, own = dict(self.levels), [f for f in _factors(self.terms) if f.expr in self.levels]
+        spec = formulaic().ModelSpec(
+            formulaic().SimpleFormula(list(self.terms), _ordering="none"),
+            output="numpy",
+            na_action="ignore",
+            transform_state=self.state,
+            encoder_state={factor.expr: (kind, {"categories": levels[factor.expr]}) for factor in own},
+        )
+        with warnings.catch_warnings(action="ignore"):  # A level that C() leaves out is an error later on.
+            spec = self._matrix(spec, sample).model_spec
+        for factor in own:  # C() may have been given its own levels, and hashed() has no use for any.
+            encoder = spec.encoder_state[factor.expr][1]
+            levels[factor.expr] = encoder["categories"]
+            if "contrasts" not in encoder:
+                del levels[factor.expr]
+        return replace(self, spec=spec, levels=levels)
+
+    def _matrix(self, spec: Any, frame: Any) -> Any:
+        try:
+            with np.errstate(all="ignore"):
+                return materializer(frame, self.context).get_model_matrix(spec)
+        except formulaic("errors").FormulaicError as error:
+            raise ValueError(f"the formula does not fit the data: {error}") from error
+
+    def _known_levels(self, factor: Any, frame: Any) -> Any:
+        values = as_series(value_of(factor, frame, self.context, self.state))
+        levels = self.levels[factor.expr]
+        if unseen := sorted(set(values.drop_duplicates().tolist()).difference(levels), key=str):
+            shown = ", ".join(map(repr, levels[:10])) + ", ..." * (len(levels) > 10)
+            raise ValueError(
+                f"{factor.expr} has the category {unseen[0]!r}, which is not among the fit's: {shown}"
+            )
+        return values
+
+    def _predictor_rows(self, frame: Any) -> np.ndarray:
+        for factor in _factors(self.terms):
+            if factor.expr in self.levels:
+                self._known_levels(factor, frame)
+            elif not is_expression(factor) and is_categorical(frame[factor.expr]):
+                raise TypeError(
+                    f"column {factor.expr!r} was numeric in the fit, but holds {frame[factor.expr].dtype}"
+                )
+        matrix = np.asarray(self._matrix(self.spec, frame).__wrapped__, np.float64)
+        return matrix[:, int(self.intercept) :]
+
+    def _factor_rows(self, factors: Sequence[Any], frame: Any) -> np.ndarray:
+        columns = [
+            (self._known_levels(factor, frame) != self.levels[factor.expr][0]).to_numpy()
+            if factor.expr in self.levels
+            else as_matrix(value_of(factor, frame, self.context, self.state))
+            for factor in factors
+        ]
+        return np.column_stack(columns).astype(np.float64, copy=False)
+
+    def _needed(self, factors: Sequence[Any], dropping: bool) -> list[str]:
+        """A fit that drops rows reads every column, since a level may occur in dropped rows alone."""
+        return list(self.columns) if dropping else columns_of(factors, self.columns)
+
+    @property
+    def plain(self) -> bool:
+        return self.spec is None
+
+    @property
+    def response_levels(self) -> list[Any] | None:
+        """Those of a categorical response. The first counts as 0, and the others as 1."""
+        return self.levels.get(self.response_factors[0].expr)
+
+    def predictors(self, source: Source, omit: bool, *, fitting: bool = False) -> Observations | None:
+        """The design, less any intercept. Its rows are made as they are read."""
+        factors = _factors(self.terms)
+        if self.spec is None:
+            return source.numbers([factor.expr for factor in factors]) if factors else None
+        labels = self.spec.column_names[self.intercept :]
+        names = self._needed(factors, fitting and omit)
+        return source.computed(self._predictor_rows, names, labels, omit) if labels else None
+
+    def _side(
+        self, factors: Sequence[Any], labels: Sequence[str], source: Source, omit: bool, fitting: bool
+    ) -> Observations:
+        check_columns_exist(columns_of(factors, self.columns), source.names)
+        if _are_numbers(factors, source):
+            return source.numbers([factor.expr for factor in factors])
+        return source.computed(
+            partial(self._factor_rows, factors), self._needed(factors, fitting and omit), labels, omit
+        )
+
+    def response(self, source: Source, omit: bool) -> Observations:
+        return self._side(self.response_factors, self.response_names, source, omit, True)
+
+    def offsets(self, source: Source, omit: bool, *, fitting: bool = False) -> Observations | None:
+        """A column for each offset."""
+        factors = self.offset_factors
+        return self._side(factors, [f.expr for f in factors], source, omit, fitting) if factors else None
+
+
+def _are_numbers(factors: Sequence[Any], source: Source) -> bool:
+    return not any(map(is_expression, factors)) and source.are_numbers([factor.expr for factor in factors])

@@ -1,0 +1,1 @@
+"""Generalised linear models, as R's `glm` fits them."""

@@ -1,0 +1,91 @@
+"""What a fitted model needs in order to predict: small arrays, and its formula's state."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from operator import and_
+from typing import Any
+
+import numpy as np
+
+from gpudds.bsp.mapping import map_merge
+from gpudds.containers.darray import Names
+from gpudds.containers.formulas import Design
+from gpudds.containers.formulas_tables import Source
+from gpudds.containers.observations import Observations, observations
+from gpudds.models.glm.families import Family
+from gpudds.models.glm.inputs import column_beside, total_offset
+from gpudds.models.glm.rows import brought_home, like_rows
+from gpudds.models.glm.shards import linear_predictor, offset_vector, predictor_errors, together
+from gpudds_kernels.arrays import Array, namespace
+from gpudds_kernels.glm_operations import MEAN, SLOPE, row_values
+
+
+def _item(index: int, results: tuple[Array, ...], first_row: int) -> Array:
+    return results[index + 1]
+
+
+def _all_finite(results: tuple[Array, ...], first_row: int) -> bool:
+    return bool(results[0].all())
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    family: Family
+    intercept: bool
+    omit: bool
+    width: int
+    columns: Names
+    needs_offset: bool
+    """Whether the fit had an offset that new data cannot supply through the formula."""
+    design: Design | None = None
+    origin: np.ndarray = field(default_factory=partial(np.zeros, 0))
+    coef: np.ndarray = field(default_factory=partial(np.zeros, 0))
+    """Those of `[x - origin, 1]`."""
+    root: np.ndarray = field(default_factory=partial(np.zeros, 0))
+    """L, with `L @ L.T` the covariance of `coef`."""
+
+    @property
+    def names(self) -> tuple[Hashable, ...]:
+        return (*["Intercept"] * self.intercept, *(self.columns or (f"x{j}" for j in range(self.width))))
+
+    def _read(self, new: Any, offset: Any) -> tuple[Observations, Observations | None, Observations | None]:
+        """Some rows in the shards of the new data, then its design and its offset."""
+        if self.needs_offset and offset is None:
+            raise ValueError("the model was fitted with an offset, so a prediction needs one too")
+        if self.design is not None:
+            source = Source.of(new)
+            rows, x = source.no_columns(), self.design.predictors(source, self.omit)
+            own = self.design.offsets(source, self.omit)
+            if own and offset is not None and not self.needs_offset:
+                raise ValueError("the model takes its offset from the data's columns; pass no other")
+            return rows, x, total_offset(own, column_beside(rows, offset, "offset"))
+        x = observations(new, least_rows=0, columns=self.columns)
+        if x.p != self.width:
+            hint = "; pass one observation as [row]" * (x.ndim == 1)
+            raise ValueError(f"the new data has {x.p} columns, but the fit has {self.width}{hint}")
+        return x, x, column_beside(x, offset, "offset")
+
+    def _shard(
+        self, as_mean: bool, se: bool, start: int, rows: Any, x: Any, offset: Any
+    ) -> tuple[Array, ...]:
+        count, model = rows.shape[0], self.family.model
+        eta = linear_predictor(x, self.origin, self.coef, offset_vector(offset, self.omit, start), count)
+        xp = namespace(eta)
+        results = [xp.isfinite(eta), row_values(eta, eta, None, model, MEAN) if as_mean else eta]
+        if se:
+            errors = predictor_errors(x, self.origin, self.root, count)
+            results.append(errors * abs(row_values(eta, eta, None, model, SLOPE)) if as_mean else errors)
+        return tuple(results)
+
+    def predict(self, new: Any, offset: Any, as_mean: bool, se: bool) -> Any:
+        tables = self._read(new, offset)
+        # A shard needs the numbers alone, and not the formula.
+        numbers = replace(self, design=None)
+        results = together(partial(numbers._shard, as_mean, se), *(t.sharded if t else None for t in tables))
+        if tables[1] and not self.omit and not map_merge(results, _all_finite, and_):
+            tables[1].check_finite()
+        results = brought_home(results, new)
+        names = ["fit", "se"][: 1 + se]
+        vectors = tuple(like_rows(results, partial(_item, k), new, name) for k, name in enumerate(names))
+        return vectors if se else vectors[0]

@@ -1,0 +1,86 @@
+"""Results with a value for each row, in the kind of the user's data."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpudds.bsp.mapping import map_keep, shard_tasks
+from gpudds.containers.conversion import like_input
+from gpudds.containers.darray import DArray
+from gpudds.containers.dask_arrays import is_dask_array
+from gpudds.containers.dlpack import home_device
+from gpudds.containers.frames import is_frame
+from gpudds.models.glm.shards import Part, linear_predictor
+from gpudds.runtime.selection import inline_backend
+from gpudds.runtime.sharded import Distributed, Sharded
+from gpudds_kernels.arrays import Array, activated, device_namespace, to_device
+from gpudds_kernels.glm_operations import Model, row_values
+
+Fitted = tuple[Array, Array, Array | None]
+"""A shard's linear predictor, response and weights."""
+
+
+def _is_sharded(data: Any) -> bool:
+    return isinstance(data, Distributed) or is_dask_array(data)
+
+
+def _moved(device: str, arrays: tuple[Array | None, ...], first_row: int) -> tuple[Array | None, ...]:
+    return tuple(None if values is None else to_device(values, device) for values in arrays)
+
+
+def brought_home(sharded: Sharded, original: Any) -> Sharded:
+    """Shards that are tuples of vectors, moved to where the user's data is, unless that is sharded too."""
+    if _is_sharded(original):
+        return sharded
+    home = home_device(original)
+    pieces = sharded.backend.run(
+        shard_tasks(sharded, partial(_moved, home if sharded.backend.shares_memory else "cpu"))
+    )
+    pieces = [_moved(home, piece, 0) for piece in pieces]
+    return Sharded(inline_backend(home), pieces, sharded.sizes, (0,) * len(pieces))
+
+
+def like_rows(sharded: Sharded, values: Callable[[Any, int], Array], original: Any, name: str) -> Any:
+    """`values` of each of the shards that `brought_home` gave, as one vector."""
+    result = map_keep(sharded, values)
+    if _is_sharded(original):
+        vector = DArray(result, (sum(result.sizes),), np.dtype(np.float64))
+        if is_dask_array(original):
+            return vector.to_dask()
+        return vector if original.axis else vector.repartition(original.sharded.sizes)
+    with activated(home := home_device(original)):
+        whole = result.refs[0] if len(result.refs) == 1 else device_namespace(home).concatenate(result.refs)
+    return (
+        like_input(original, whole[:, None], [name])[name]
+        if is_frame(original)
+        else like_input(original, whole, [name])
+    )
+
+
+def _fitted(origin: np.ndarray, coef: np.ndarray, part: Part, first_row: int) -> Fitted:
+    y, weights, offset = part.response
+    return linear_predictor(part.x, origin, coef, offset, len(y)), y, weights
+
+
+def _values(model: Model, what: int | None, fitted: Fitted, first_row: int) -> Array:
+    return fitted[0].copy() if what is None else row_values(*fitted, model, what)
+
+
+@dataclass(frozen=True)
+class FittedRows:
+    """Two or three values a row, from which every residual follows. The design is not read again."""
+
+    sharded: Sharded
+    original: Any
+
+    @classmethod
+    def of(cls, parts: Sharded, origin: np.ndarray, coef: np.ndarray, original: Any) -> "FittedRows":
+        return cls(brought_home(map_keep(parts, partial(_fitted, origin, coef)), original), original)
+
+    def values(self, model: Model, what: int | None, name: str) -> Any:
+        """`what` is for `row_values`, or None for the linear predictor."""
+        self.sharded.backend.check_open()
+        return like_rows(self.sharded, partial(_values, model, what), self.original, name)

@@ -1,0 +1,187 @@
+"""Fisher scoring, with step-halving, until the Newton decrement is lost in the residuals."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpudds.models.glm.coordinates import Coordinates, inverse_root
+from gpudds.models.glm.problem import Point, Problem
+from gpudds.models.glm.shards import largest_moves
+from gpudds.resample.sharing import with_progress
+from gpudds_kernels.glm_operations import LEVEL
+
+CONVERGED, SEPARATED, BOUNDARY, UNFINISHED = "converged", "separated", "boundary", "unfinished"
+
+ROUNDING = 1e-29
+"""A decrement below this share of the terms' squared size is their rounding."""
+
+MOST_HALVINGS = 40
+SECANTS = 8
+
+FADED = 1e-8
+"""A direction that keeps only this share of its first information is one in which the fit may run away."""
+
+HARMLESS_MOVE = 1e-6
+
+_ONE = np.zeros(1)
+
+Secants = list[tuple[np.ndarray, np.ndarray]]
+"""Recent steps, each with the fall in the score that it made."""
+
+
+class Solution(NamedTuple):
+    coordinates: Coordinates
+    point: Point
+    root: np.ndarray
+    """L, with `L @ L.T` the inverse of the information."""
+    step: np.ndarray
+    """The next step, which was not taken."""
+    iterations: int
+    outcome: str
+
+    @property
+    def coef(self) -> np.ndarray:
+        """Those of `[x - origin, 1]`. The last step is too short to need a pass of its own."""
+        return self.coordinates.matrix @ (self.point.theta + self.step * (self.outcome == CONVERGED))
+
+
+class NoStart(ValueError):
+    """The first pass is not finite, or no coefficients that were tried put every mean in its range."""
+
+
+def _first_point(
+    problem: Problem, coordinates: Coordinates, start: np.ndarray | None, ceiling: float
+) -> tuple[Coordinates, Point]:
+    """Drop the aliased columns, whiten the others if they need it, and find valid coefficients."""
+    model = problem.family.starting(problem.totals) if start is None else None
+    theta = np.zeros(len(coordinates.kept)) if start is None else start
+    point = problem.at(coordinates, theta, model)
+    if not point.valid:
+        raise NoStart
+    if (root := inverse_root(point.information)) is None:
+        if (change := problem.whitened(coordinates, point, model, drop=True)) is None:
+            raise NoStart
+        coordinates = change.coordinates
+        point = problem.at(coordinates, change.forward @ theta, model)
+        root = inverse_root(point.information, np.inf)
+    if model is None and point.deviance > ceiling:
+        raise NoStart
+    if model is not None and root is not None:
+        point = problem.at(coordinates, root @ (point.score @ root))
+        if not point.valid or point.deviance > ceiling + 1e-14 * point.size:
+            level = problem.at(coordinates, point.theta, model._replace(mode=LEVEL))
+            if level.valid:
+                other = problem.at(coordinates, np.linalg.lstsq(level.information, level.score)[0])
+                point = (
+                    other if not point.valid or (other.valid and other.deviance < point.deviance) else point
+                )
+    if root is None or not point.valid:
+        raise NoStart
+    return coordinates, point
+
+
+def _with_secants(root: np.ndarray, score: np.ndarray, secants: Secants) -> np.ndarray:
+    """The scoring step, corrected by L-BFGS's two loops (Nocedal 1980).
+
+    With a link that is not canonical, the information is not the curvature, and plain scoring gains only a
+    fixed number of digits a pass, or even circles.
+    """
+    shares = []
+    for step, fall in reversed(secants):
+        shares.append(step @ score / (step @ fall))
+        score = score - shares[-1] * fall
+    direction = root @ (score @ root)
+    for step, fall in secants:
+        direction += step * (shares.pop() - fall @ direction / (step @ fall))
+    return direction
+
+
+def _descend(
+    problem: Problem, coordinates: Coordinates, point: Point, step: np.ndarray
+) -> tuple[Point | None, bool]:
+    """A point along `step` that is no worse, and whether a longer step left the mean's range."""
+    left_range = False
+    for _ in range(MOST_HALVINGS):
+        trial = problem.at(coordinates, point.theta + step)
+        if (
+            trial.valid
+            and trial.deviance <= point.deviance + 1e-12 * abs(point.deviance) + 1e-14 * point.size
+        ):
+            return trial, left_range
+        left_range |= not trial.valid
+        step = step / 2
+    return None, left_range
+
+
+def _separates(problem: Problem, coordinates: Coordinates, direction: np.ndarray) -> bool:
+    """Whether the likelihood rises for ever along `direction` (Albert and Anderson 1984)."""
+    most, harm = largest_moves(
+        problem.parts, coordinates.origin, coordinates.matrix @ direction, problem.family
+    )
+    return bool(harm < HARMLESS_MOVE * min(most, 1.0))
+
+
+def _rewhitened(
+    problem: Problem, coordinates: Coordinates, point: Point, first: np.ndarray
+) -> tuple[Coordinates, Point, np.ndarray]:
+    """For weights that have changed so much that the design is ill conditioned again."""
+    if change := problem.whitened(coordinates, point, None, drop=False):
+        again = problem.at(change.coordinates, change.forward @ point.theta)
+        if again.valid:
+            return change.coordinates, again, change.back.T @ first @ change.back
+    return coordinates, point, first
+
+
+def _secants_after(secants: Secants, point: Point, following: Point) -> Secants:
+    """Earlier steps tell of the curvature only while the information stays the same."""
+    taken, fall = following.theta - point.theta, point.score - following.score
+    before, after = (taken @ each.information @ taken for each in (point, following))
+    steady = abs(after - before) < 0.1 * before and taken @ fall > 0.01 * before
+    return [*secants[1 - SECANTS :], (taken, fall)] if steady else []
+
+
+def maximise(
+    problem: Problem,
+    coordinates: Coordinates,
+    start: np.ndarray | None,
+    max_iter: int,
+    tol: float,
+    ceiling: float = np.inf,
+) -> Solution:
+    """Iterate until a step would move the fitted values by less than `tol` of the residuals.
+
+    A `start` whose deviance is above `ceiling` is refused.
+    """
+    family, secants, cut_short = problem.family, Secants(), False
+    coordinates, point = _first_point(problem, coordinates, start, ceiling)
+    first, first_scale = point.information, min(point.pearson, point.deviance) / problem.totals.rows
+    for iteration, _ in enumerate(with_progress([_ONE] * max_iter, unit=" iterations"), 1):
+        if (root := inverse_root(point.information)) is None:
+            coordinates, point, first = _rewhitened(problem, coordinates, point, first)
+            root, secants = inverse_root(point.information, 1e13), []
+        if root is None:
+            return Solution(coordinates, point, np.nan * first, 0 * point.theta, iteration, BOUNDARY)
+        step = root @ (point.score @ root)
+        found = Solution(coordinates, point, root, step, iteration, BOUNDARY if cut_short else UNFINISHED)
+        # The step's squared length, under the present weights and under the first ones.
+        decrement, reach = step @ point.score, step @ first @ step
+        if running_away := decrement < FADED * reach and reach > 1e-6 * first_scale:
+            for direction in (step, point.theta) if family.may_separate else ():
+                if _separates(problem, coordinates, direction):
+                    return found._replace(step=direction, outcome=SEPARATED)
+        if family.has_edge and (point.information.diagonal() * FADED > first.diagonal()).any():
+            return found._replace(outcome=BOUNDARY)
+        size = point.size + point.theta**2 @ point.information.diagonal()
+        enough = tol**2 * max(min(point.pearson, point.deviance), 0.0) + ROUNDING * size
+        if decrement <= enough and reach <= max(enough, 1e-2 * first_scale) and not running_away:
+            return found if cut_short else found._replace(outcome=CONVERGED)
+        if iteration == max_iter:
+            break
+        following, cut_short = _descend(
+            problem, coordinates, point, _with_secants(root, point.score, secants)
+        )
+        if following is None and not secants:
+            break
+        secants = [] if following is None or family.canonical else _secants_after(secants, point, following)
+        point = following or point
+    return found
