@@ -44,6 +44,8 @@ OTHER_WORK = {
     "column median": lambda x: np.median(x, axis=0),
     "median": np.median,
     "sort": lambda x: np.sort(x, axis=None),
+    "argsort": lambda x: np.argsort(x[:, 0], kind="stable"),
+    "row norms": lambda x: np.linalg.norm(x, axis=1),
     "histogram": lambda x: np.histogram(x, 100)[0],
     "unique": lambda x: np.unique(x.astype(int)),
     "bincount": lambda x: np.bincount(x.astype(int).ravel()),
@@ -100,6 +102,15 @@ def test_small(race, report, work):
     ours, theirs = (np.median(repeat(partial(function, x), number=1, repeat=500)) for x in (gd.asarray(a), a))
     extra = (ours - theirs) / operations * 1e6
     report(f"{work}, 1,000 x {COLUMNS}", f"{extra:+.0f} microseconds an operation beyond NumPy (100 allowed)")
+
+
+@pytest.mark.parametrize("rows", [10, 1_000])
+@pytest.mark.parametrize("work", WORK)
+def test_extra_shards(report, work, rows):
+    (function, _, operations), a = WORK[work], data(1_000 * rows, COLUMNS)
+    many, few = (min(repeat(partial(function, gd.asarray(a, n)), number=1, repeat=3)) for n in (1_000, None))
+    extra = (many - few) / operations * 1e3
+    report(f"{work}, 1,000 shards of {rows:,} rows", f"{extra:+.0f} microseconds a shard (20 allowed)")
 
 
 @pytest.mark.parametrize("who", ["gpudds", "NumPy", "Dask, 16 chunks"])

@@ -7,6 +7,8 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from time import perf_counter
+from timeit import repeat
 
 import numpy as np
 import pytest
@@ -67,27 +69,32 @@ def read(path, kind):
         return list(pool.map(_decode, path.iterdir()))
 
 
+def _seconds(function):
+    return np.median(repeat(function, number=1, repeat=3))
+
+
 def test_from_files(race, report, stored):
     path, kind = stored
-    opener = getattr(gd, OPENERS[kind])
-    fit = race(
-        f"prcomp of {GB:g} GB, {kind}", "gpudds", lambda: gd.prcomp(opener(path), retx=False), memory=False
-    )
-    np.testing.assert_allclose(np.sum(fit.sdev**2), COLUMNS, rtol=0.05)
+    opener, work = getattr(gd, OPENERS[kind]), f"prcomp of {GB:g} GB, {kind}"
+    times = []
+
+    def fit():
+        start = perf_counter()
+        result = gd.prcomp(opener(path), retx=False)
+        times.append(perf_counter() - start)
+        return result
+
+    np.testing.assert_allclose(np.sum(race(work, "gpudds", fit, memory=False).sdev ** 2), COLUMNS, rtol=0.05)
+    reading = _seconds(partial(read, path, kind))
     peak = run_script(f"""
         import gpudds as gd
         gd.prcomp(gd.{OPENERS[kind]}({str(path)!r}), retx=False)
         print(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1])""")
-    report(f"Peak resident memory, prcomp of {GB:g} GB, {kind}", f"{int(peak) / 1e3:.0f} MB")
-
-
-def test_reading_alone(race, stored):
-    race(f"prcomp of {GB:g} GB, {stored[1]}", "reading alone", partial(read, *stored), memory=False)
-
-
-def test_in_memory(race, stored):
-    path, kind = stored
-    held = gd.asarray(getattr(gd, OPENERS[kind])(path)).persist()
-    race(
-        f"prcomp of {GB:g} GB, {kind}", "gpudds, in memory", lambda: gd.prcomp(held, retx=False), memory=False
+    in_memory = _seconds(partial(gd.prcomp, gd.asarray(opener(path)).persist(), retx=False))
+    ours = np.median(times[1:])
+    report(
+        work,
+        f"{ours:.3g} s, against {reading:.3g} s to read it and {in_memory:.3g} s in memory: "
+        f"{ours / max(reading, in_memory):.3g}x the longer (1.5 allowed); "
+        f"peak resident memory {int(peak) / 1e3:.0f} MB (1,000 allowed)",
     )

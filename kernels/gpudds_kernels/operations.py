@@ -89,6 +89,11 @@ def add_down(x: Array) -> None:
     _kernels(x, "columns").add_down(x)
 
 
+def square_root(x: Array, out: Array) -> None:
+    """`np.sqrt(x, out=out)`, for two arrays of one shape."""
+    _kernels(x, "roots").square_root(x, out)
+
+
 def stable_order(x: Array, axis: int = 0) -> Array:
     """`np.argsort(x, axis, kind="stable")`, beside `x`."""
     return _kernels(x, "sorting").stable_order(x, axis)

@@ -52,6 +52,16 @@ def test_long_argsorts_are_stable(axis, dtype):
         assert_matches(np.argsort(gd.asarray(values, 2), axis), np.argsort(values, axis, kind="stable"))
 
 
+@pytest.mark.parametrize("view", [np.asarray, np.asfortranarray, lambda a: a[:, ::2], np.float32])
+def test_long_square_roots_have_numpys_bits_and_warnings(view):
+    with gd.use_backend("threads", workers=1, device="cpu"):
+        a = view(np.random.default_rng(0).random((70_000, 8)))
+        a[-1, :4] = np.inf, np.nan, 0.0, -0.0
+        assert np.sqrt(gd.asarray(a)).collect().tobytes() == np.sqrt(a).tobytes()
+        with pytest.warns(RuntimeWarning, match="invalid value encountered in sqrt"):
+            np.sqrt(gd.asarray(a - 0.5))
+
+
 def test_results_share_no_memory_with_the_callers_array():
     a = A.copy()
     x = gd.asarray(a, 1)

@@ -70,6 +70,14 @@ def test_a_save_keeps_the_other_arrays(tmp_path, suffix):
         gd.load(path)
 
 
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+def test_other_readers_see_a_replaced_zarr_array(tmp_path):
+    gd.save(path := tmp_path / "x.zarr", X, key="a")
+    zarr.consolidate_metadata(path)
+    gd.save(path, X[:7], key="a")
+    assert_same(zarr.open_group(path, mode="r")["a"][:], X[:7])
+
+
 def test_bad_files_are_named(tmp_path):
     from numcodecs import Pickle
 

@@ -26,6 +26,9 @@ from gpudds.runtime.selection import current_backend
 SCHEMA_KEY = b"gpudds.schema"
 """The whole frame's schema, since the names of Hive folders do not keep their columns' types."""
 
+DECODED_BLOCKS = 2
+"""Blocks decoded at once. A tile that straddles two such batches is copied twice."""
+
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -105,12 +108,8 @@ class _Cursor:
     """Decodes some columns forwards. Parquet cannot seek inside a row group."""
 
     def __init__(self, file: _File, names: Sequence[str], size: int) -> None:
-        self._reader, self._stops, self._names, self._size = (
-            _reader(file.file.path),
-            file.group_stops,
-            names,
-            size,
-        )
+        self._reader, self._stops = _reader(file.file.path), file.group_stops
+        self._names, self._size = names, size
         self._group, self._first, self._batch = -1, 0, ()
         self._batches: Iterator[Any] = iter(())
 
@@ -144,7 +143,9 @@ class _ParquetRows(Rows, KeepsPlace):
         stored, table = tuple(name for name in names if name not in file.folders), pa.table({})
         with file.file.reading():
             if stored:
-                cursor = self.take_place(stored) or _Cursor(file, stored, self.batch_rows(stored))
+                cursor = self.take_place(stored) or _Cursor(
+                    file, stored, DECODED_BLOCKS * self.batch_rows(stored)
+                )
                 table = cursor.read(self._first + start, self._first + stop)
                 if stop < self.length:
                     self.keep_place(stored, cursor)

@@ -133,6 +133,13 @@ def _zarr_target(path: str, key: str | None) -> str:
     return target
 
 
+def _refresh_summary(path: str) -> None:
+    """Other readers trust a group's consolidated metadata, which would still describe the old array."""
+    zarr = require("zarr", "io")
+    if zarr.open_group(Path(path), mode="r").metadata.consolidated_metadata is not None:
+        zarr.consolidate_metadata(Path(path))
+
+
 def save(path: str | os.PathLike[str], x: Any, key: str | None = None) -> None:
     """Write an array to a .npy, .zarr or HDF5 (.h5) path, or a sparse one to HDF5. The save is atomic.
 
@@ -156,6 +163,8 @@ def save(path: str | os.PathLike[str], x: Any, key: str | None = None) -> None:
     if isinstance(x, SparseArray) and suffix not in HDF5_SUFFIXES:
         raise TypeError("a sparse array is saved to HDF5 (.h5); toarray() makes it dense, if that fits")
     _write(path, suffix, x.repartition(len(x.shard_sizes), axis=0) if x.axis else x, key)
+    if suffix == ".zarr" and key is not None:
+        once(x.sharded.backend, _refresh_summary, path)
 
 
 def _write(path: str, suffix: str, x: DArray, key: str | None) -> None:

@@ -10,6 +10,7 @@ from gpudds.containers.darray import DArray, Names
 from gpudds.containers.numpy_protocol import OVERRIDES, implements, unsupported
 from gpudds.containers.surface.templates import Result, Shape, Style, map_blocks, numeric, operand, shape_of
 from gpudds_kernels.arrays import Array, namespace, to_host
+from gpudds_kernels.operations import square_root
 
 FOLDED_WIDTH = 2048
 """NumPy pays for each row that it broadcasts over, so short rows are laid end to end up to this length."""
@@ -50,6 +51,8 @@ def _foldable(out: Array, inputs: Sequence[Any]) -> bool:
 def _write(ufunc: np.ufunc, options: dict[str, Any], *inputs: Any, out: Array = None) -> Array:
     if out is None:
         return ufunc(*inputs, **options)
+    if ufunc is np.sqrt and not options:
+        return square_root(inputs[0], out)
     if _foldable(out, inputs):
         xp, shape, fold = namespace(out), out.shape, FOLDED_WIDTH // out.shape[1]
         head = len(out) - len(out) % fold

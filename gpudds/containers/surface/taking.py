@@ -161,11 +161,16 @@ def _keep_rows(axis: int, dtype: np.dtype, span: slice, shard: Any, mask: Any) -
     return out
 
 
+def _for_masks(x: DArray) -> DArray:
+    """A mask's result has new sizes, so groups of shards stay joined. A worker's only shard must not move."""
+    return coarsened(x) if len(x.shard_sizes) > x.sharded.backend.workers else x
+
+
 def compress_along(x: DArray, mask: Any, axis: int) -> DArray:
     """Keep the places that a vector of flags marks. Along the split axis, they stay on their workers."""
     if axis != x.axis:
         return take_along(x, np.flatnonzero(mask), axis)
-    x, backend, dtype = coarsened(x), x.sharded.backend, x.dtype.newbyteorder("=")
+    x, backend, dtype = _for_masks(x), x.sharded.backend, x.dtype.newbyteorder("=")
     refs = backend.keep(tasks_in_step(partial(_keep_rows, axis, dtype), [x, mask], [axis, 0], x.sharded))
     sizes = tuple(on_each(backend, refs, x.sharded.owners, partial(_length, axis)))
     shape = with_length(x.shape, axis, sum(sizes))
@@ -183,7 +188,7 @@ def _places(span: slice, shard: Any) -> Array:
 
 @implements(np.flatnonzero)
 def flatnonzero(a: DArray) -> DArray:
-    mask = coarsened(a.astype(bool, copy=False)).ravel()
+    mask = _for_masks(a.astype(bool, copy=False)).ravel()
     backend, owners = mask.sharded.backend, mask.sharded.owners
     refs = backend.keep(tasks_in_step(_places, [mask], [0], mask.sharded))
     sizes = tuple(on_each(backend, refs, owners, len))
