@@ -51,6 +51,8 @@ class Graph(Rows):
     edges: int
     lightest: float
     heaviest: float
+    labels: Any
+    """The vertices' names, if a pandas table gave them any."""
 
     def beside(self, name: str, values: Any) -> DArray:
         """An array with a row for each vertex, in this graph's layout."""
@@ -59,6 +61,9 @@ class Graph(Rows):
             raise TypeError(f"{name} must be a dense array of real numbers, not {x!r}")
         if len(x) != self.order:
             raise ValueError(f"{name} has {len(x)} rows, but the graph has {self.order} vertices")
+        if (labels := _labels(values)) is not None:
+            own = np.arange(self.order) if self.labels is None else self.labels
+            _check_aligned(f"{name} and the graph", labels, own)
         x = x.repartition(self.sharded.sizes, 0)
         if x.sharded.owners == self.sharded.owners:
             return x
@@ -74,6 +79,17 @@ class Graph(Rows):
         pairs = zip(own.owners, zip(own.refs, turned.refs, strict=True), strict=True)
         refs = own.backend.keep([Task(owner, _interleaved, pair) for owner, pair in pairs])
         return replace(self, sharded=replace(own, refs=refs), edges=2 * self.edges)
+
+
+def _labels(data: Any) -> Any:
+    index = getattr(data, "index", None)
+    return index if hasattr(index, "isin") else None
+
+
+def _check_aligned(what: str, labels: Any, others: Any) -> None:
+    """Vertices are matched by position, so a label must not stand at two."""
+    for label in labels[(np.asarray(labels) != np.asarray(others)) & labels.isin(others)][:1].tolist():
+        raise ValueError(f"{what} have the vertex {label!r} in different places; reindex one of them")
 
 
 def _joined(order: int, dtype: np.dtype, shards: Sequence[Any]) -> Csr:
@@ -164,13 +180,15 @@ def _merged(a: _Survey, b: _Survey) -> _Survey:
 def as_graph(adjacency: Any, *, signed: bool = False, either_way: bool = False) -> Graph:
     """`signed` allows negative weights. With `either_way` the edges may all be reversed, to spare a copy."""
     sharded, dtype, turned = _sparse_rows(adjacency, either_way)
+    if (labels := _labels(adjacency)) is not None:
+        _check_aligned("the adjacency matrix's rows and columns", labels, adjacency.columns)
     csr_shards.check_width(sum(sharded.sizes))
     if sharded.owners != contiguous_owners(len(sharded.sizes), sharded.backend.workers):
         sharded = csr_shards.chained([sharded])
     edges, lightest, heaviest, fault = map_merge(sharded, partial(_survey, signed, turned), _merged)
     if fault:
         raise ValueError(f"the adjacency matrix has {fault}")
-    return Graph(sharded, dtype, edges, lightest, heaviest)
+    return Graph(sharded, dtype, edges, lightest, heaviest, labels)
 
 
 def like_adjacency(adjacency: Any, values: np.ndarray, name: str, axis: int = 0) -> Any:

@@ -150,6 +150,8 @@ def _checked_sources(source: Any, order: int) -> np.ndarray:
         raise ValueError(f"source must be a vertex or a list of some, not of the shape {sources.shape}")
     if sources.dtype.kind not in "iu":
         raise TypeError(f"source must be a vertex's number or a list of them, not {source!r}")
+    if not order:
+        raise ValueError("the graph has no vertices, so a path has no source")
     for vertex in sources[(sources < 0) | (sources >= order)]:
         raise ValueError(
             f"source must be from 0 to {order - 1}, as the graph has {order} vertices, not {vertex}"

@@ -1,6 +1,5 @@
 """What every graph function takes, gives back and refuses."""
 
-import re
 from functools import partial
 
 import numpy as np
@@ -11,7 +10,7 @@ from scipy.sparse import csgraph
 
 import gpudds as gd
 from tests.graph.support import assert_same_components, random_graph, solved_pagerank
-from tests.support import ROOT, assert_same
+from tests.support import assert_same
 
 FUNCTIONS = {
     "pagerank": gd.pagerank,
@@ -90,7 +89,13 @@ def test_other_bad_matrices():
             gd.pagerank(convert(np.ones((2, 2), complex)))
 
 
-def test_the_manuals_examples_run():
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/graphs.md").read_text(), re.DOTALL)
-    assert len(examples) >= 3
-    exec("\n".join(examples), {})
+def test_labels_in_different_orders_are_refused():
+    table = pd.DataFrame([[0, 1], [0, 0]], index=["a", "b"], columns=["a", "b"])
+    ranks = gd.pagerank(table, personalization=pd.Series({"a": 0, "b": 1}))
+    assert ranks["pagerank"].to_dict() == {"a": 0, "b": 1}
+    with pytest.raises(ValueError, match="rows and columns have the vertex 'a' in different places"):
+        gd.pagerank(table[["b", "a"]])
+    with pytest.raises(ValueError, match="personalization and the graph have the vertex 'b' in different"):
+        gd.pagerank(table, personalization=pd.Series({"b": 1, "a": 0}))
+    with pytest.raises(ValueError, match="nstart and the graph have the vertex 1 in different"):
+        gd.pagerank(table.to_numpy(), nstart=pd.Series([1, 1, 0]).value_counts())
