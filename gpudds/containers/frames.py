@@ -88,6 +88,26 @@ class FrameRows:
         frame = self._frame.iloc[rows] if _is_pandas(self._frame) else self._frame[rows]
         return FrameRows(frame, self._own_dtype, (len(frame), *self.shape[1:]))
 
+    def column_views(self) -> list[np.ndarray] | None:
+        """The columns as NumPy vectors, each of its own type, if none needs a copy for that."""
+        if _is_pandas(self._frame):
+            return [column.to_numpy() for _, column in self._frame.items()] if self._own_dtype else None
+        import narwhals as nw
+
+        views = []
+        for column in nw.from_native(self._frame).iter_columns():
+            native, kind = column.to_native(), column.dtype
+            chunks = native.num_chunks if column.implementation.is_pyarrow() else native.n_chunks()
+            if (
+                chunks != 1
+                or column.null_count()
+                or not (kind.is_float() or kind.is_integer())
+                or kind in (nw.Int128, nw.UInt128)
+            ):
+                return None
+            views.append(column.to_numpy())
+        return views
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         import narwhals as nw
 

@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import estimator_checks
 
 import gpudds as gd
+from gpudds.containers.frames import FrameRows
 from gpudds.containers.weights import map_pairs
 from gpudds.models.kmeans import lloyd, starts
 from gpudds.models.kmeans.assigning import LabelledShard, Step
@@ -223,6 +224,29 @@ def test_tables_and_files(tmp_path, small_tiles, in_rounds):
         assert_same_model(fit := gd.KMeans(6, random_state=0).fit(x), expected)
     assert isinstance(fit.labels_, np.ndarray)
     assert_same(fit.predict(frame[list("edcba")]), expected.labels_)
+
+
+@pytest.mark.backends
+@pytest.mark.parametrize("library", ["pandas", "polars", "pyarrow"])
+def test_a_tables_columns_are_read_in_place(library, in_rounds, small_tiles, monkeypatch):
+    module, weights = pytest.importorskip(library), np.arange(len(X)) % 3
+    columns = {code: (9 * X[:, j] + 99).astype(code) for j, code in enumerate(["f8", "i8", "f4", "u1", "i2"])}
+    table = module.table(columns) if library == "pyarrow" else module.DataFrame(columns)
+    make = partial(gd.KMeans, 4, max_iter=3, random_state=0)
+    expected = make().fit(np.column_stack(list(columns.values())), sample_weight=weights)
+    monkeypatch.delattr(FrameRows, "__array__")
+    assert_same_model(make().fit(table, sample_weight=weights), expected)
+
+
+def test_a_table_in_chunks_or_with_gaps(in_rounds):
+    pa = pytest.importorskip("pyarrow")
+    chunked = pa.table(
+        {name: pa.chunked_array([v[:50], v[50:]]) for name, v in zip("abcde", X.T, strict=True)}
+    )
+    assert_same_model(gd.KMeans(3, init=X[:3]).fit(chunked), gd.KMeans(3, init=X[:3]).fit(X))
+    for table in (pa.table({"a": [1, 2, None], "b": [1, 2, 3]}), pd.DataFrame({"a": [1, 2, np.nan]})):
+        with pytest.raises(ValueError, match="row 2, column 'a'"):
+            gd.KMeans(2).fit(table)
 
 
 def test_missing_values():

@@ -5,10 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpudds.containers.frames import FrameRows
+from gpudds.containers.lazy import blocks
 from gpudds.linalg.projection import NonFinite
+from gpudds.runtime.tiles import as_array, scratch_values, view_values
 from gpudds.runtime.worker import current_device
-from gpudds.summaries.weighted import weighted_tiles
-from gpudds_kernels.arrays import Array, device_namespace, namespace
+from gpudds.summaries.weighted import Weighted, weighted_tiles
+from gpudds_kernels.arrays import CPU, KERNEL_DTYPES, Array, device_namespace, namespace
+from gpudds_kernels.cpu.kmeans_source import Columns
 from gpudds_kernels.kmeans import Bounds, assign
 
 TOO_LARGE = "the data is too large: its squared distances overflow float64; rescale it"
@@ -17,7 +21,31 @@ Piece = tuple[slice, Array, Array | None]
 """A tile's place in its shard, its rows, and their weights if they have any."""
 
 
+def in_place(shard: Any, first_row: int) -> Any:
+    """A table's own columns, if the kernels can read them: to join them takes longer than a pass."""
+    rows = shard.rows if isinstance(shard, Weighted) else shard
+    views = rows.column_views() if isinstance(rows, FrameRows) and current_device() == CPU else None
+    if not views or not all(view.dtype in KERNEL_DTYPES and view.flags.aligned for view in views):
+        return shard
+    return Weighted(Columns(views), shard.weights) if isinstance(shard, Weighted) else Columns(views)
+
+
+def _column_pieces(columns: Columns, weights: Any, scratch_columns: int) -> Iterator[Piece]:
+    height = min(view_values() // columns.shape[1], scratch_values() // (scratch_columns + 1))
+    for start, stop in blocks(0, len(columns), max(height, 1)):
+        rows = slice(start, stop)
+        yield (
+            rows,
+            columns[rows],
+            None if weights is None else as_array(weights[rows]).astype(np.float64).ravel(),
+        )
+
+
 def pieces(shard: Any, scratch_columns: int = 0) -> Iterator[Piece]:
+    values, counts = shard if isinstance(shard, Weighted) else (shard, None)
+    if isinstance(values, Columns):
+        yield from _column_pieces(values, counts, scratch_columns)
+        return
     start = 0
     for tile, weights in weighted_tiles(shard, scratch_columns=scratch_columns):
         yield slice(start, start := start + len(tile)), tile, weights

@@ -10,19 +10,20 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Cluster
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from gpudds.bsp.mapping import map_merge
+from gpudds.bsp.mapping import map_keep, map_merge
 from gpudds.containers.conversion import like_input, local_data
 from gpudds.containers.darray import DArray
 from gpudds.containers.dask_arrays import is_dask_array
 from gpudds.containers.dlpack import home_device
+from gpudds.containers.frames import is_frame
 from gpudds.containers.missing import omits
 from gpudds.containers.observations import Observations
 from gpudds.containers.weights import weighted_shards
 from gpudds.linalg.estimators import estimator_rows, for_output, record_features, result_dtype, seed_of
 from gpudds.linalg.inputs import counted_rows
 from gpudds.linalg.projection import NonFinite, fill_rows, naming_bad_values
-from gpudds.models.kmeans.assigning import TOO_LARGE, merge_changes, shard_totals
-from gpudds.models.kmeans.lloyd import Clustering, Lloyd
+from gpudds.models.kmeans.assigning import TOO_LARGE, in_place, merge_changes, shard_totals
+from gpudds.models.kmeans.lloyd import Clustering, Lloyd, keeps_tiles
 from gpudds.models.kmeans.starts import Starts
 from gpudds.resample.sharing import Progress
 from gpudds.runtime.arguments import checked_choice, checked_flag, checked_integer, checked_number
@@ -144,6 +145,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _best(self, rows: Observations, k: int) -> tuple[Clustering, Sharded]:
         max_iter, tol = checked_integer("max_iter", self.max_iter, 1), checked_number("tol", self.tol, 0)
         shards = weighted_shards(rows)
+        if is_frame(rows.original) and not keeps_tiles(rows.n, rows.p):
+            shards = map_keep(shards, in_place)
         with one_blas_thread, Progress(" passes") as progress:
             start, count = self._starts(rows, shards, k, progress)
             lloyd = Lloyd(shards, rows.p, partial(self._tick, progress))

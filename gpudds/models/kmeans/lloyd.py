@@ -32,7 +32,11 @@ from gpudds_kernels.cpu.kmeans_centres import (
 from gpudds_kernels.kmeans import WEIGHT
 
 KEPT_VALUES = 1 << 20
-"""The tiles of data this small are kept between steps: cutting them from a table takes longer than a step."""
+
+
+def keeps_tiles(n: int, p: int) -> bool:
+    """A small input's tiles are kept between steps, since cutting them takes longer than a step."""
+    return n * p <= KEPT_VALUES
 
 
 class Clustering(NamedTuple):
@@ -48,7 +52,7 @@ class Lloyd:
 
     def __init__(self, shards: Sharded, p: int, tick: Callable[[int, float], None]) -> None:
         self._shards, self._tick = shards, tick
-        self._labelled = map_keep(shards, partial(LabelledShard, sum(shards.sizes) * p <= KEPT_VALUES))
+        self._labelled = map_keep(shards, partial(LabelledShard, keeps_tiles(sum(shards.sizes), p)))
 
     def _assign(self, step: Step) -> int:
         """Bring the totals up to date, and return the number of rows that changed cluster."""

@@ -66,7 +66,7 @@ def _candidate_weights(count: int, reach: _Reach, first_row: int) -> np.ndarray:
 
 def _on_host(shard: Any, first_row: int) -> list[tuple[np.ndarray, np.ndarray]]:
     return [
-        (to_host(tile), np.ones(len(tile)) if weights is None else to_host(weights))
+        (to_host(tile[np.arange(len(tile))]), np.ones(len(tile)) if weights is None else to_host(weights))
         for _, tile, weights in pieces(shard)
     ]
 
@@ -117,7 +117,7 @@ class Starts:
         """Rows drawn by their squared distance from the earlier ones, and the weight nearest to each."""
         count, found = OVERSAMPLING * self._k, [self._drawn(1, self._key(start, 0))]
         reach = map_keep(map_keep(self._shards, _out_of_reach), partial(_extend, found[0], 0))
-        for stage in range(1, ROUNDS + 1):
+        for stage in range(1, min(ROUNDS + 1, self._k)):  # k-means++ itself has only k - 1 rounds.
             draw = partial(_draw_by_cost, count, self._key(start, stage))
             if (picks := map_merge(reach, draw, partial(merge_picks, count))) is None:
                 break

@@ -14,14 +14,11 @@ from gpudds_kernels.cpu.blocks import VECTOR_BYTES
 from gpudds_kernels.cpu.compiler import kernel, reads, writes
 from gpudds_kernels.cpu.kmeans_rows import (
     BLOCK_ROWS,
-    DOUBLE,
     GROUP,
-    SINGLE,
-    SOURCE,
     add_difference,
+    fetch_rows,
     read_group,
     read_row,
-    source_of,
     square_block,
     squared_distance,
 )
@@ -43,7 +40,16 @@ from gpudds_kernels.cpu.kmeans_screen import (
     rounding,
     score_block,
 )
-from gpudds_kernels.cpu.simd import LANES, LINE, address, aligned_zeros, keep_alive, prefetch, round_up
+from gpudds_kernels.cpu.kmeans_source import (
+    CODE,
+    COLUMN_STRIDE,
+    DOUBLE,
+    FIELDS,
+    SINGLE,
+    describe_array,
+    source_of,
+)
+from gpudds_kernels.cpu.simd import LANES, address, aligned_zeros, keep_alive, round_up
 from gpudds_kernels.kmeans import CLOSER, Bounds
 
 BATCH_ROWS = 2048
@@ -81,8 +87,7 @@ def _frame(centres: Any, single: bool, origin: Any, sums: Any) -> float:
 
 @register_jitable
 def _encode(source: Any, rows: int, groups: int, frame: Any, words: int, squares: int, units: int) -> None:
-    origin, scale, scratch = frame
-    pairs = (source[3] + 1) >> 1
+    origin, scale, scratch, pairs = frame
     for g in range(groups):
         at = g * VECTOR_BYTES
         read_group(source, rows + 2 * at, origin, scale, scratch)
@@ -113,24 +118,6 @@ def _list_rows(start: int, labels: Any, slack: Any, losses: Any, listed: Any) ->
 
 
 @register_jitable(inline="always")
-def _fetch(source: Any, listed: Any, first: int, done: int, share: int) -> int:
-    """Prefetch the next `share` rows, or columns if those are the gapless ones, of the tile at `first`."""
-    base, row_stride, column_stride, width, _ = source
-    if 0 < column_stride <= 8:
-        for i in range(done, min(done + share, TILE_ROWS)):
-            start = base + listed[U(first + i)] * row_stride
-            for at in range(start & -LINE, start + width * column_stride, LINE):
-                prefetch(at)
-    elif 0 < row_stride <= 8:
-        start = listed[U(first)] * row_stride
-        stop = min(listed[U(first + TILE_ROWS - 1)] * row_stride + LINE, start + TILE_ROWS * LINE)
-        for column in range(done, min(done + share, width)):
-            for at in range(start, stop, LINE):
-                prefetch(base + column * column_stride + at)
-    return done + share
-
-
-@register_jitable(inline="always")
 def _settle(row: int, centres: Any, scores: Any, table: Any, i: int, scale: float, relative: float) -> Any:
     """The label and slack of a tile's row `i`, whose values are at `row`, from float64 distances."""
     label, best, second, ruled_out = -1, np.inf, np.inf, np.inf
@@ -148,7 +135,7 @@ def _settle(row: int, centres: Any, scores: Any, table: Any, i: int, scale: floa
 
 
 @kernel(
-    SOURCE,
+    reads("i8", 2),
     reads("f8", 2),
     writes("i4"),
     writes("f4"),
@@ -158,9 +145,9 @@ def _settle(row: int, centres: Any, scores: Any, table: Any, i: int, scale: floa
     writes("f8"),
 )
 def _assign(
-    source: Any, given: Any, labels: Any, slack: Any, drift: Any, weights: Any, totals: Any, costs: Any
+    fields: Any, given: Any, labels: Any, slack: Any, drift: Any, weights: Any, totals: Any, costs: Any
 ) -> tuple[int, int]:
-    k, p = given.shape
+    (k, p), source = given.shape, (address(fields), len(fields))
     pairs, groups, blocks = (p + 1) // 2, -(-k // GROUP), -(-k // BLOCK_CENTRES)
     centres, sums = aligned_zeros(k, round_up(p, LANES)), aligned_zeros(k, round_up(p, LANES))
     tallies, size = np.zeros((k, 2)), centres.strides[0]
@@ -169,16 +156,17 @@ def _assign(
             centres[j, column] = given[j, column]
     origin, values = aligned_zeros(1, round_up(p, GROUP)), aligned_zeros(1, round_up(p, LANES))
     scratch = aligned_zeros(round_up(p, GROUP), LANES)
-    scale = _frame(centres, source[4] == SINGLE, origin, values)
-    frame, (relative, error) = (address(origin), scale, address(scratch)), rounding(p)
+    scale = _frame(centres, fields[0, CODE] == SINGLE and fields[0, COLUMN_STRIDE] == 4, origin, values)
+    frame, (relative, error) = (address(origin), scale, address(scratch), pairs), rounding(p)
 
     listed = np.empty(max(2 * BATCH_ROWS + TILE_ROWS, groups * GROUP), np.int64)
     for j in range(groups * GROUP):
         listed[j] = min(j, k - 1)
     words, lengths = aligned_zeros(groups * pairs, LANES), np.empty((2, groups * GROUP), np.float32)
     units = address(lengths) + lengths.strides[0]
-    own = (address(centres), size, 8, p, DOUBLE)
-    _encode(own, address(listed), groups, frame, address(words), address(lengths), units)
+    own = np.empty((p, FIELDS), np.int64)
+    describe_array(own, address(centres), size, 8, DOUBLE)
+    _encode((address(own), p), address(listed), groups, frame, address(words), address(lengths), units)
     terms = np.empty((groups * GROUP, 2), np.float32)
     for j in range(groups * GROUP):
         terms[j, 0], terms[j, 1] = lengths[0, j] * (1 - relative) if j < k else np.inf, -2 * lengths[1, j]
@@ -189,9 +177,11 @@ def _assign(
     nearest, at, notable = table[NEAREST].view(np.int32), address(table), np.empty(TILE_ROWS, np.int64)
     unscale, losses = np.float32(min(1 / scale, 1e19)), np.empty(k + 1, np.float32)
     losses[0] = np.inf
+    for i in range(TILE_ROWS):
+        table[BEST, i] = table[SECOND, i] = np.inf
     for j in range(len(drift)):
         losses[j + 1] = drift[j] / _BELOW + _LEAST_SLACK
-    share = -(-(TILE_ROWS if 0 < source[2] <= 8 else p) // blocks)
+    share = -(-(TILE_ROWS if 0 < fields[0, COLUMN_STRIDE] <= 8 else p) // blocks)
     measures = len(totals) > 0 or len(costs) > 0
     start = moved = lost = 0
     while start < len(labels):
@@ -207,12 +197,9 @@ def _assign(
                 at + SQUARE * TABLE_ROW,
                 at + UNIT * TABLE_ROW,
             )
-            for i in range(TILE_ROWS):
-                table[BEST, i] = table[SECOND, i] = np.inf
-            fetched = 0
             for j in range(0, k, BLOCK_CENTRES):
                 if first + TILE_ROWS < count:
-                    fetched = _fetch(source, listed, first + TILE_ROWS, fetched, share)
+                    fetch_rows(source, rows + 8 * TILE_ROWS, TILE_ROWS, j // BLOCK_CENTRES * share, share)
                 block = address(words) + j // GROUP * pairs * VECTOR_BYTES + j % GROUP * 4
                 out = address(scores) + j * TABLE_ROW
                 score_block(address(tile), block, pairs, address(terms) + 8 * j, j, np.int32(error), at, out)
@@ -257,7 +244,9 @@ def _assign(
             totals[j, column] += sums[j, column]
         totals[j, p] += tallies[j, 0]
         totals[j, p + 1] += tallies[j, 1]
-    keep_alive((centres, sums, origin, values, scratch, listed, words, lengths, terms, tile, scores, table))
+    keep_alive(
+        (centres, sums, origin, values, scratch, listed, words, lengths, terms, tile, scores, table, own)
+    )
     return moved, lost
 
 
@@ -304,15 +293,15 @@ def square_rows(rows: Any, packed: Any, out: Any) -> None:
         )
 
 
-@kernel(SOURCE, reads("f8", 2), writes("f8", 2))
-def _distances(source: Any, centres: Any, out: Any) -> None:
+@kernel(reads("i8", 2), reads("f8", 2), writes("f8", 2))
+def _distances(fields: Any, centres: Any, out: Any) -> None:
     (k, p), n = centres.shape, len(out)
     packed, squares = by_columns(centres), aligned_zeros(BLOCK_ROWS, round_up(k, LANES))
     rows = aligned_zeros(BLOCK_ROWS, round_up(p, LANES))
     for first in range(0, n, BLOCK_ROWS):
         count = min(BLOCK_ROWS, n - first)
         for i in range(count):
-            read_row(source, first + i, address(rows) + i * rows.strides[0])
+            read_row((address(fields), len(fields)), first + i, address(rows) + i * rows.strides[0])
         square_rows(rows, packed, squares)
         for i in range(count):
             for j in range(k):

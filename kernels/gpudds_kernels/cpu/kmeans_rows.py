@@ -1,20 +1,31 @@
-"""Read chosen rows of a matrix, and measure them against centres in float64.
+"""Read chosen rows of a source, and measure them against centres in float64.
 
-The matrix's type and strides are run-time values, so one compiled kernel serves every input. A row in scratch
-is float64, padded with zeros to whole vectors, and is named by its address.
+A row in scratch is float64, padded with zeros to whole vectors, and is named by its address.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
 
-import numpy as np
 from llvmlite import ir
 from numba import from_dtype, types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 from gpudds_kernels.cpu.blocks import VECTOR, VECTOR_BYTES, _at, _to_float64
-from gpudds_kernels.cpu.simd import F64, I32, I64, LANES, multiply_add, pointer, splat
+from gpudds_kernels.cpu.kmeans_source import (
+    ADDRESS,
+    COLUMN_STRIDE,
+    DOUBLE,
+    DTYPES,
+    FIELDS,
+    POSITION,
+    ROW_STRIDE,
+    SINGLE,
+    WIDTH,
+)
+from gpudds_kernels.cpu.simd import F64, I32, I64, LANES, LINE, multiply_add, pointer, prefetch, splat
 
 F32 = ir.FloatType()
 GROUP = 2 * LANES
@@ -22,17 +33,8 @@ GROUP = 2 * LANES
 
 BLOCK_ROWS = 8
 
-_DTYPES = [np.dtype(code) for code in ("f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")]
-_CODES = {np.dtype(bool): _DTYPES.index(np.dtype("u1"))} | {dtype: k for k, dtype in enumerate(_DTYPES)}
-SINGLE, DOUBLE = 0, 1
-
-SOURCE = types.UniTuple(types.int64, 5)
-"""A matrix's address, row stride, column stride, width and type code."""
-
-
-def source_of(x: np.ndarray) -> tuple[int, ...]:
-    """The caller must keep `x` alive."""
-    return x.__array_interface__["data"][0], *x.strides, x.shape[1], _CODES[x.dtype]
+SOURCE = types.UniTuple(types.int64, 2)
+"""A source's address, and its number of columns."""
 
 
 def load(builder: ir.IRBuilder, kind: ir.Type, address: ir.Value, offset: int = 0) -> ir.Value:
@@ -46,6 +48,27 @@ def store(builder: ir.IRBuilder, value: ir.Value, address: ir.Value, offset: int
 def call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+@contextmanager
+def _short_loop(
+    builder: ir.IRBuilder, count: ir.Value, step: Callable[[ir.Value], ir.Value] = lambda index: I64(1)
+) -> Iterator[ir.Value]:
+    """A loop of at least one turn that LLVM leaves as it is. Unrolled for each type, it compiles slowly."""
+    before, body = builder.block, builder.append_basic_block("loop.body")
+    builder.branch(body)
+    builder.position_at_end(body)
+    index = builder.phi(I64)
+    index.add_incoming(I64(0), before)
+    yield index
+    index.add_incoming(following := builder.add(index, step(index)), builder.block)
+    end, module = builder.append_basic_block("loop.end"), builder.module
+    branch = builder.cbranch(builder.icmp_signed("<", following, count), body, end)
+    hint = module.add_metadata([ir.MetaDataString(module, "llvm.loop.disable_nonforced")])
+    loop = ir.MDValue(module, [hint], name=str(len(module.metadata)))
+    loop.operands = (loop, hint)
+    branch.set_metadata("llvm.loop", loop)
+    builder.position_at_end(end)
 
 
 def gather(builder: ir.IRBuilder, element: ir.Type, addresses: list[ir.Value]) -> ir.Value:
@@ -82,108 +105,187 @@ def _transposed(builder: ir.IRBuilder, rows: list[ir.Value]) -> list[ir.Value]:
     return rows
 
 
-def _by_type(
+class _Run(NamedTuple):
+    """The fields of a run's first column, and where they are."""
+
+    address: ir.Value
+    position: ir.Value
+    row_stride: ir.Value
+    column_stride: ir.Value
+    width: ir.Value
+    code: ir.Value
+    entry: ir.Value
+
+    def column(self, builder: ir.IRBuilder, j: ir.Value) -> list[ir.Value]:
+        """The address and position of its column `j`."""
+        entry = _at(builder, self.entry, j, I64(8 * FIELDS))
+        return [load(builder, I64, entry, 8 * field) for field in (ADDRESS, POSITION)]
+
+
+def _each_run(
     builder: ir.IRBuilder,
-    source: list[ir.Value],
-    vectors_allowed: ir.Value,
-    adjacent: Callable[[ir.Type], None],
-    apart: Callable[[Any], None],
+    source: ir.Value,
+    vectors_allowed: Callable[[_Run], ir.Value],
+    adjacent: Callable[[_Run, ir.Type], None],
+    apart: Callable[[_Run, Any], None],
 ) -> None:
-    """Emit `adjacent(element)` for floats in gapless rows, and `apart(Numba type)` for any matrix."""
-    column_stride, code = source[2], source[4]
-    floats = builder.icmp_signed("<=", code, I64(DOUBLE))
-    gapless = builder.icmp_signed("==", column_stride, builder.shl(I64(4), code))
-    fast = builder.and_(builder.and_(floats, gapless), vectors_allowed)
-    end = builder.append_basic_block("type.end")
-    switch = builder.switch(builder.select(fast, builder.not_(code), code), end)
-    cases = [(~SINGLE, adjacent, F32), (~DOUBLE, adjacent, F64)]
-    for number, emit, kind in [*cases, *((k, apart, from_dtype(dtype)) for k, dtype in enumerate(_DTYPES))]:
-        switch.add_case(I64(number), block := builder.append_basic_block("type.case"))
-        builder.position_at_end(block)
-        emit(kind)
-        builder.branch(end)
-    builder.position_at_end(end)
+    """Emit `adjacent(run, element)` for an array of floats in gapless rows, else `apart(run, Numba type)`."""
+    table, count = cgutils.unpack_tuple(builder, source)
+
+    def width(first: ir.Value) -> ir.Value:
+        return load(builder, I64, _at(builder, table, first, I64(8 * FIELDS)), 8 * WIDTH)
+
+    with _short_loop(builder, count, width) as first:
+        entry = _at(builder, table, first, I64(8 * FIELDS))
+        run = _Run._make([*(load(builder, I64, entry, 8 * field) for field in range(FIELDS)), entry])
+        floats = builder.icmp_signed("<=", run.code, I64(DOUBLE))
+        gapless = builder.icmp_signed("==", run.column_stride, builder.shl(I64(4), run.code))
+        fast = builder.and_(builder.and_(floats, gapless), vectors_allowed(run))
+        end = builder.append_basic_block("type.end")
+        switch = builder.switch(builder.select(fast, builder.not_(run.code), run.code), end)
+        cases = [(~SINGLE, adjacent, F32), (~DOUBLE, adjacent, F64)]
+        for number, emit, kind in [*cases, *((k, apart, from_dtype(each)) for k, each in enumerate(DTYPES))]:
+            switch.add_case(I64(number), block := builder.append_basic_block("type.case"))
+            builder.position_at_end(block)
+            emit(run, kind)
+            builder.branch(end)
+        builder.position_at_end(end)
 
 
 @intrinsic
 def read_row(typing: Any, source: Any, row: Any, out: Any) -> Any:
     def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        fields, (row, out) = cgutils.unpack_tuple(builder, arguments[0]), arguments[1:]
-        base, row_stride, column_stride, width, _ = fields
-        start = _at(builder, base, row, row_stride)
+        (source, row, out), at = arguments, partial(_at, builder)
 
-        def adjacent(element: ir.Type) -> None:
-            with cgutils.for_range_slice(builder, I64(0), width, I64(LANES)) as (column, _):
-                mask = _first_lanes(builder, builder.sub(width, column), LANES)
-                values = _load_some(builder, element, _at(builder, start, column, column_stride), mask)
-                store(builder, builder.fpext(values, VECTOR), _at(builder, out, column, I64(8)))
+        def adjacent(run: _Run, element: ir.Type) -> None:
+            start = at(run.address, row, run.row_stride)
+            with cgutils.for_range_slice(builder, I64(0), run.width, I64(LANES)) as (column, _):
+                mask = _first_lanes(builder, builder.sub(run.width, column), LANES)
+                values = _load_some(builder, element, at(start, column, run.column_stride), mask)
+                store(builder, builder.fpext(values, VECTOR), at(out, column, I64(8)))
 
-        def apart(dtype: Any) -> None:
-            with cgutils.for_range(builder, width) as loop:
-                value = load(
-                    builder, context.get_data_type(dtype), _at(builder, start, loop.index, column_stride)
-                )
-                store(
-                    builder,
-                    context.cast(builder, value, dtype, types.float64),
-                    _at(builder, out, loop.index, I64(8)),
-                )
+        def apart(run: _Run, dtype: Any) -> None:
+            with _short_loop(builder, run.width) as j:
+                top, column = run.column(builder, j)
+                value = load(builder, context.get_data_type(dtype), at(top, row, run.row_stride))
+                store(builder, context.cast(builder, value, dtype, types.float64), at(out, column, I64(8)))
 
-        _by_type(builder, fields, cgutils.true_bit, adjacent, apart)
+        _each_run(builder, source, lambda run: cgutils.true_bit, adjacent, apart)
 
     return types.void(SOURCE, types.int64, types.int64), build
 
 
 @intrinsic
 def read_group(typing: Any, source: Any, rows: Any, origin: Any, scale: Any, out: Any) -> Any:
-    """Write `(row - origin) * scale` for the GROUP row numbers at `rows`: a float32 vector for each column.
+    """Write `(row - origin) * scale` for GROUP rows: a float32 vector for each column.
 
-    `origin` and `out` are padded to a multiple of GROUP columns. Float32 rows round `origin` to their type.
+    The row numbers at `rows` rise, but the last may repeat. `origin` and `out` are padded to a multiple of
+    GROUP columns. Float32 rows may round `origin` to their type.
     """
 
     def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        fields, (rows, origin, scale, out) = cgutils.unpack_tuple(builder, arguments[0]), arguments[1:]
-        base, row_stride, column_stride, width, _ = fields
-        starts = [_at(builder, base, load(builder, I64, rows, 8 * i), row_stride) for i in range(GROUP)]
-        singles, half = ir.VectorType(F32, GROUP), ir.VectorType(F32, LANES)
+        (source, rows, origin, scale, out), at = arguments, partial(_at, builder)
 
-        def adjacent(element: ir.Type) -> None:
-            kind = ir.VectorType(element, GROUP)
+        def adjacent(run: _Run, element: ir.Type) -> None:
+            starts = [at(run.address, load(builder, I64, rows, 8 * i), run.row_stride) for i in range(GROUP)]
+            kind, singles = ir.VectorType(element, GROUP), ir.VectorType(F32, GROUP)
             factor = splat(builder, builder.fptrunc(scale, element), GROUP)
-            with cgutils.for_range_slice(builder, I64(0), width, I64(GROUP)) as (column, _):
-                mask = _first_lanes(builder, builder.sub(width, column), GROUP)
-                shift = load(builder, ir.VectorType(F64, GROUP), _at(builder, origin, column, I64(8)))
-                shift, offset = builder.fptrunc(shift, kind), builder.mul(column, column_stride)
+            with cgutils.for_range_slice(builder, I64(0), run.width, I64(GROUP)) as (column, _):
+                mask = _first_lanes(builder, builder.sub(run.width, column), GROUP)
+                shift = load(builder, ir.VectorType(F64, GROUP), at(origin, column, I64(8)))
+                shift, offset = builder.fptrunc(shift, kind), builder.mul(column, run.column_stride)
                 values = [_load_some(builder, element, builder.add(start, offset), mask) for start in starts]
-                values = [
-                    builder.fptrunc(builder.fmul(builder.fsub(v, shift), factor), singles) for v in values
-                ]
-                for j, vector in enumerate(_transposed(builder, values)):
-                    store(builder, vector, _at(builder, out, column, I64(VECTOR_BYTES)), j * VECTOR_BYTES)
+                values = [builder.fmul(builder.fsub(vector, shift), factor) for vector in values]
+                for j, vector in enumerate(
+                    _transposed(builder, [builder.fptrunc(v, singles) for v in values])
+                ):
+                    store(builder, vector, at(out, column, I64(VECTOR_BYTES)), j * VECTOR_BYTES)
 
-        def apart(dtype: Any) -> None:
+        def sweep(run: _Run, dtype: Any, target: ir.Value, read: Callable[[ir.Value], ir.Value]) -> None:
+            with _short_loop(builder, run.width) as j:
+                top, column = run.column(builder, j)
+                values = _to_float64(builder, read(top), dtype)
+                values = builder.fsub(values, splat(builder, load(builder, F64, at(origin, column, I64(8)))))
+                values = builder.fptrunc(
+                    builder.fmul(values, splat(builder, scale)), ir.VectorType(F32, LANES)
+                )
+                store(builder, values, at(target, column, I64(VECTOR_BYTES)))
+
+        def apart(run: _Run, dtype: Any) -> None:
+            element = context.get_data_type(dtype)
             # Half a group at a time, since the addresses of a whole one would not fit the registers.
-            with cgutils.for_range(builder, I64(2)) as part:
-                numbers = _at(builder, rows, part.index, I64(VECTOR_BYTES))
-                offsets = [builder.mul(load(builder, I64, numbers, 8 * i), row_stride) for i in range(LANES)]
-                target = _at(builder, out, part.index, I64(VECTOR_BYTES // 2))
-                with cgutils.for_range(builder, width) as loop:
-                    top = _at(builder, base, loop.index, column_stride)
-                    values = gather(
-                        builder, context.get_data_type(dtype), [builder.add(top, o) for o in offsets]
+            with _short_loop(builder, I64(2)) as half:
+                numbers, target = at(rows, half, I64(VECTOR_BYTES)), at(out, half, I64(VECTOR_BYTES // 2))
+                offsets = [
+                    builder.mul(load(builder, I64, numbers, 8 * i), run.row_stride) for i in range(LANES)
+                ]
+                spans = [
+                    builder.icmp_signed(
+                        "==", builder.sub(offsets[i], offsets[0]), I64(i * dtype.bitwidth // 8)
                     )
-                    shift = splat(builder, load(builder, F64, _at(builder, origin, loop.index, I64(8))))
-                    values = builder.fsub(_to_float64(builder, values, dtype), shift)
-                    values = builder.fptrunc(builder.fmul(values, splat(builder, scale)), half)
-                    store(builder, values, _at(builder, target, loop.index, I64(VECTOR_BYTES)))
+                    for i in (LANES - 2, LANES - 1)
+                ]
+                whole = ir.VectorType(element, LANES)
+                with builder.if_else(builder.and_(*spans)) as (consecutive, scattered):
+                    with consecutive:
+                        sweep(
+                            run, dtype, target, lambda top: load(builder, whole, builder.add(top, offsets[0]))
+                        )
+                    with scattered:
+                        sweep(
+                            run,
+                            dtype,
+                            target,
+                            lambda top: gather(builder, element, [builder.add(top, o) for o in offsets]),
+                        )
 
         moderate = builder.and_(
             builder.fcmp_ordered(">", scale, F64(1e-30)), builder.fcmp_ordered("<", scale, F64(1e30))
         )
-        wide = builder.icmp_signed(">", width, I64(GROUP // 4))
-        _by_type(builder, fields, builder.and_(moderate, wide), adjacent, apart)
+
+        def wide(run: _Run) -> ir.Value:
+            return builder.and_(moderate, builder.icmp_signed(">", run.width, I64(GROUP // 4)))
+
+        _each_run(builder, source, wide, adjacent, apart)
 
     return types.void(SOURCE, types.int64, types.int64, types.float64, types.int64), build
+
+
+@intrinsic
+def _number(typing: Any, numbers: Any, i: Any) -> Any:
+    """An array argument would have its references counted, and that waits for every prefetch."""
+    return types.int64(types.int64, types.int64), lambda _, builder, __, given: load(
+        builder, I64, _at(builder, given[0], given[1], I64(8))
+    )
+
+
+@register_jitable(inline="always")
+def fetch_rows(source: Any, rows: int, count: int, done: int, share: int) -> None:
+    """Prefetch a share of the `count` row numbers at `rows`, or of their columns if those are gapless."""
+    table, width = source
+    base, row_stride = _number(table, ADDRESS), _number(table, ROW_STRIDE)
+    column_stride = _number(table, COLUMN_STRIDE)
+    if 0 < column_stride <= 8:
+        stop, size = min(done + share, count), width * column_stride
+        if done < stop:
+            low, high = _number(rows, done) * row_stride, _number(rows, stop - 1) * row_stride
+            if 0 <= high - low < (stop - done) * (size + LINE // 2):
+                for at in range(base + low, base + high + size, LINE):
+                    prefetch(at)
+            else:
+                for i in range(done, stop):
+                    start = base + _number(rows, i) * row_stride
+                    for at in range(start & -LINE, start + size, LINE):
+                        prefetch(at)
+    elif 0 < row_stride <= 8:
+        for column in range(done, min(done + share, width)):
+            entry = table + 8 * FIELDS * column
+            top, step = _number(entry, ADDRESS), _number(entry, ROW_STRIDE)
+            start = top + _number(rows, 0) * step
+            for at in range(
+                start, min(top + _number(rows, count - 1) * step + LINE, start + count * LINE), LINE
+            ):
+                prefetch(at)
 
 
 def _measure(builder: ir.IRBuilder, row: Any, centre: Any, size: Any, use: Callable[..., None]) -> ir.Value:

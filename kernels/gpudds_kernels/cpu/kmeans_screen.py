@@ -192,6 +192,8 @@ def bound_group(typing: Any, table: Any, units: Any, relative: Any, error: Any) 
         slack = _pick(builder, ">", builder.fsub(times(far, _all(1 - 2.0**-20)), near), _all(0.0))
         slack = _pick(builder, "<", slack, _all(1e19))
         store(builder, ceiling, table, CEILING * TABLE_ROW)
+        for row in (BEST, SECOND):  # Ready for the next tile.
+            store(builder, _all(float("inf")), table, row * TABLE_ROW)
         certain = builder.fcmp_ordered(">", second, ceiling)
         store(builder, builder.select(certain, slack, _all(-1.0)), table, SLACK * TABLE_ROW)
 
