@@ -35,15 +35,22 @@ def assign(
     bounds: Bounds | None = None,
     weights: Array | None = None,
     totals: np.ndarray | None = None,
-    costs: Array | None = None,
 ) -> tuple[int, int]:
     """Replace the int32 `labels`, -1 for a row that has none yet, by each row's nearest centre.
 
-    A row that changes its label is moved between the clusters' `totals`, and has its squared distance written
-    to `costs`. With `bounds`, only rows with no slack left are read. The result is the number of rows of some
-    weight that changed, and the number left at -1 because they have no finite distance.
+    A row that changes its label is moved between the clusters' `totals`. With `bounds`, only rows with no
+    slack left are read. The result is the number of rows of some weight that changed, and the number left at
+    -1 because they have no finite distance.
     """
-    return _kernels(x, "kmeans").assign(x, centres, labels, bounds, weights, totals, costs)
+    return _kernels(x, "kmeans").assign(x, centres, labels, bounds, weights, totals)
+
+
+def approach(x: Array, centres: np.ndarray, first: int, labels: Array, costs: Array) -> int:
+    """Relabel the rows that are closer to one of `centres`, numbered from `first`, than their `costs` say.
+
+    `costs` are squared distances, and are lowered to match. Return how many rows have no finite distance.
+    """
+    return _kernels(x, "kmeans").approach(x, centres, first, labels, costs)
 
 
 def distances(x: Array, centres: np.ndarray, out: Array) -> None:

@@ -73,7 +73,7 @@ VARIANTS = [
     *(
         (kernel, (pointer, *rest))
         for kernel, rest in [
-            (kmeans.assign_rows, (*_signature("iiIiFii"), "int32*", "float32*", *_signature("FFFIiiii"))),
+            (kmeans.assign_rows, (*_signature("iiIiFii"), "int32*", "float32*", *_signature("FFFIiiiii"))),
             (kmeans.write_distances, _signature("iiiFiiF")),
         ]
         for pointer in ("float32*", "float64*")

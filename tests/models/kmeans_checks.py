@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpudds_kernels.arrays import to_host
-from gpudds_kernels.kmeans import Bounds, assign, distances
+from gpudds_kernels.kmeans import Bounds, approach, assign, distances
 from tests.support import assert_same
 
 
@@ -34,20 +34,19 @@ def _totals(x, weights, centres, labels):
 
 
 def check_kernels(xp, x, centres, view=lambda x: x):
-    """A first step and a bounded second one on `view(x)`, against NumPy."""
+    """A first step, a bounded second one and the other kernels on `view(x)`, against NumPy."""
     on_device, x = view(xp.asarray(x)), view(x)
     n, (k, p), rng = len(x), centres.shape, np.random.default_rng(0)
     weights = rng.integers(0, 3, n) / 2
-    labels, slack, costs = xp.full(n, -1, np.int32), xp.zeros(n, np.float32), xp.zeros(n)
+    labels, slack = xp.full(n, -1, np.int32), xp.zeros(n, np.float32)
     old, drift, span = np.full(n, -1), np.zeros(k), np.abs(x - centres[0]).max(initial=1e-300)
     for _ in range(2):
         exact, totals = squares(x, centres), np.zeros((k, p + 2))
         options = {"bounds": Bounds(slack, drift), "weights": xp.asarray(weights), "totals": totals}
-        counts = assign(on_device, centres, labels, costs=costs, **options)
+        counts = assign(on_device, centres, labels, **options)
         new = (exact * (1 - 1e-11) <= exact.min(axis=1, keepdims=True)).argmax(axis=1).astype(np.int32)
         assert_same(to_host(labels), new)
         assert counts == (np.count_nonzero(weights[new != old]), 0)
-        assert_same(to_host(costs)[new != old], exact[range(n), new][new != old], 1e-13)
         gaps = np.diff(np.sort(np.sqrt(np.column_stack([exact, np.full(n, np.inf)])))[:, :2])[:, 0]
         assert (to_host(slack) <= gaps).all()
         expected = _totals(x, weights, centres, new) - _totals(x, weights * (old >= 0), centres, old)
@@ -55,7 +54,12 @@ def check_kernels(xp, x, centres, view=lambda x: x):
         assert_same(totals / sizes, expected / sizes, atol=1e-13)
         moved = centres + 0.01 * span * rng.standard_normal((k, p))
         lengths = np.linalg.norm(moved - centres, axis=1)
-        old, centres, drift = new, moved, lengths + lengths.max()
+        old, measured, centres, drift = new, centres, moved, lengths + lengths.max()
+    before = exact.min(axis=1) * rng.choice([0.5, 1 - 1e-7, 1 + 1e-7, 2], n)
+    closer, costs = exact.min(axis=1) < before, xp.asarray(before.copy())
+    assert approach(on_device, measured, 100_000, labels, costs) == 0
+    assert_same(to_host(labels), new + np.int32(100_000) * closer)
+    assert_same(to_host(costs), np.minimum(before, exact.min(axis=1)), 1e-13)
     distances(on_device, centres, out := xp.empty((n, k)))
     assert_same(to_host(out), np.sqrt(squares(x, centres)), 1e-13)
 

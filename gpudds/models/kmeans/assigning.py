@@ -13,7 +13,7 @@ from gpudds.runtime.worker import current_device
 from gpudds.summaries.weighted import Weighted, weighted_tiles
 from gpudds_kernels.arrays import CPU, KERNEL_DTYPES, Array, device_namespace, namespace
 from gpudds_kernels.cpu.kmeans_source import Columns
-from gpudds_kernels.kmeans import Bounds, assign
+from gpudds_kernels.kmeans import Bounds, approach, assign
 
 TOO_LARGE = "the data is too large: its squared distances overflow float64; rescale it"
 
@@ -57,8 +57,8 @@ def unlabelled(rows: int) -> Array:
 
 def nearest(tile: Array, centres: np.ndarray) -> tuple[Array, Array]:
     """Each row's nearest centre, and its squared distance from it."""
-    labels, costs = unlabelled(len(tile)), namespace(tile).empty(len(tile))
-    if assign(tile, centres, labels, costs=costs)[1]:
+    labels, costs = unlabelled(len(tile)), namespace(tile).full(len(tile), np.inf)
+    if approach(tile, centres, 0, labels, costs):
         raise NonFinite(TOO_LARGE)
     return labels, costs
 

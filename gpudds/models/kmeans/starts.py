@@ -11,13 +11,13 @@ import numpy as np
 from gpudds.bsp.mapping import map_keep, map_merge, shard_tasks
 from gpudds.containers.seeds import key_of
 from gpudds.linalg.projection import NonFinite
-from gpudds.models.kmeans.assigning import TOO_LARGE, nearest, pieces, unlabelled
+from gpudds.models.kmeans.assigning import TOO_LARGE, pieces, unlabelled
 from gpudds.models.kmeans.picking import SCRATCH_COLUMNS, Picks, draw_rows, merge_picks
 from gpudds.runtime.sharded import Sharded
 from gpudds.runtime.tiles import batches
 from gpudds_kernels.arrays import Array, namespace, to_host
 from gpudds_kernels.cpu.kmeans_centres import MOST_TRIALS, choose_greedily
-from gpudds_kernels.kmeans import CLOSER
+from gpudds_kernels.kmeans import approach
 from gpudds_kernels.operations import Key, fill_uniform
 
 ROUNDS, OVERSAMPLING = 5, 2
@@ -41,15 +41,10 @@ def _out_of_reach(shard: Any, first_row: int) -> _Reach:
 
 
 def _extend(candidates: np.ndarray, first: int, old: _Reach, first_row: int) -> _Reach:
-    xp, shard = namespace(old.costs), old.shard
-    new = _Reach(shard, xp.empty_like(old.labels), xp.empty_like(old.costs))
-    for rows, tile, _ in pieces(shard, SCRATCH_COLUMNS):
-        labels, costs = nearest(tile, candidates)
-        labels += first
-        labels -= old.labels[rows]
-        labels *= costs < CLOSER * old.costs[rows]
-        xp.add(old.labels[rows], labels, out=new.labels[rows])
-        xp.minimum(old.costs[rows], costs, out=new.costs[rows])
+    new = _Reach(old.shard, old.labels.copy(), old.costs.copy())
+    for rows, tile, _ in pieces(old.shard):
+        if approach(tile, candidates, first, new.labels[rows], new.costs[rows]):
+            raise NonFinite(TOO_LARGE)
     return new
 
 

@@ -8,25 +8,19 @@ from math import frexp, ldexp, sqrt
 from typing import Any
 
 import numpy as np
+from numba import types
 from numba.extending import register_jitable
 
 from gpudds_kernels.cpu.blocks import VECTOR_BYTES
 from gpudds_kernels.cpu.compiler import kernel, reads, writes
-from gpudds_kernels.cpu.kmeans_rows import (
-    BLOCK_ROWS,
-    GROUP,
-    add_difference,
-    fetch_rows,
-    read_group,
-    read_row,
-    square_block,
-    squared_distance,
-)
+from gpudds_kernels.cpu.kmeans_measures import BLOCK_ROWS, add_difference, square_block, squared_distance
+from gpudds_kernels.cpu.kmeans_rows import GROUP, fetch_rows, read_group, read_row
 from gpudds_kernels.cpu.kmeans_screen import (
     BEST,
     BLOCK_CENTRES,
     CEILING,
     FLOOR,
+    LEAST,
     NEAREST,
     SECOND,
     SLACK,
@@ -143,10 +137,20 @@ def _settle(row: int, centres: Any, scores: Any, table: Any, i: int, scale: floa
     reads("f8"),
     writes("f8", 2),
     writes("f8"),
+    types.int64,
 )
 def _assign(
-    fields: Any, given: Any, labels: Any, slack: Any, drift: Any, weights: Any, totals: Any, costs: Any
+    fields: Any,
+    given: Any,
+    labels: Any,
+    slack: Any,
+    drift: Any,
+    weights: Any,
+    totals: Any,
+    costs: Any,
+    offset: int,
 ) -> tuple[int, int]:
+    """`approach` if there are `costs`, else `assign`."""
     (k, p), source = given.shape, (address(fields), len(fields))
     pairs, groups, blocks = (p + 1) // 2, -(-k // GROUP), -(-k // BLOCK_CENTRES)
     centres, sums = aligned_zeros(k, round_up(p, LANES)), aligned_zeros(k, round_up(p, LANES))
@@ -211,7 +215,10 @@ def _assign(
             for i in range(min(TILE_ROWS, count - first)):
                 row, room = U(listed[U(first + i)]), table[SLACK, i]
                 notable[U(found)] = i
-                found += (room < 0) | (nearest[i] != labels[row])
+                if len(costs):
+                    found += (room < 0) | (not table[LEAST, i] > costs[row] * scale * scale)
+                else:
+                    found += (room < 0) | (nearest[i] != labels[row])
                 if len(slack):
                     slack[row] = room * unscale - _LEAST_SLACK
             for place in range(found):
@@ -225,7 +232,12 @@ def _assign(
                     lost += new < 0
                     if len(slack):
                         slack[row] = np.float32(gap) - _LEAST_SLACK
-                if new == old:
+                if len(costs) and new >= 0:
+                    square = squared_distance(address(values), address(centres) + new * size, size)
+                    lost += not square < np.inf
+                    if square < costs[row] * CLOSER:
+                        labels[row], costs[row] = offset + new, square
+                if len(costs) or new == old:
                     continue
                 labels[row], weight = new, weights[row] if len(weights) else 1.0
                 moved += weight > 0
@@ -236,8 +248,6 @@ def _assign(
                         square = add_difference(address(values), centre, size, change, total)
                         tallies[U(j), 0] += change
                         tallies[U(j), 1] += change * square
-                        if len(costs):
-                            costs[row] = square
 
     for j in range(len(totals)):
         for column in range(p):
@@ -257,7 +267,6 @@ def assign(
     bounds: Bounds | None,
     weights: np.ndarray | None,
     totals: np.ndarray | None,
-    costs: np.ndarray | None,
 ) -> tuple[int, int]:
     return _assign(
         source_of(x),
@@ -266,8 +275,15 @@ def assign(
         *(bounds or (_NO_SLACK, _NO_VALUES)),
         _NO_VALUES if weights is None else weights,
         _NO_TOTALS if totals is None else totals,
-        _NO_VALUES if costs is None else costs,
+        _NO_VALUES,
+        0,
     )
+
+
+def approach(x: np.ndarray, centres: np.ndarray, first: int, labels: np.ndarray, costs: np.ndarray) -> int:
+    return _assign(
+        source_of(x), centres, labels, _NO_SLACK, _NO_VALUES, _NO_VALUES, _NO_TOTALS, costs, first
+    )[1]
 
 
 @register_jitable

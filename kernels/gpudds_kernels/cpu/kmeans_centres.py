@@ -11,7 +11,7 @@ from numba import types
 
 from gpudds_kernels.cpu.compiler import kernel, reads, writes
 from gpudds_kernels.cpu.kmeans import by_columns, square_rows
-from gpudds_kernels.cpu.kmeans_rows import BLOCK_ROWS
+from gpudds_kernels.cpu.kmeans_measures import BLOCK_ROWS
 from gpudds_kernels.cpu.simd import LANES, aligned_zeros, keep_alive
 from gpudds_kernels.kmeans import CLOSER
 

@@ -1,7 +1,4 @@
-"""Read chosen rows of a source, and measure them against centres in float64.
-
-A row in scratch is float64, padded with zeros to whole vectors, and is named by its address.
-"""
+"""Read chosen rows of a source into scratch, which is named by its address."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,13 +22,12 @@ from gpudds_kernels.cpu.kmeans_source import (
     SINGLE,
     WIDTH,
 )
-from gpudds_kernels.cpu.simd import F64, I32, I64, LANES, LINE, multiply_add, pointer, prefetch, splat
+from gpudds_kernels.cpu.simd import F64, I32, I64, LANES, LINE, pointer, prefetch, splat
 
 F32 = ir.FloatType()
 GROUP = 2 * LANES
 """Rows that share a vector, at 32 bits each."""
 
-BLOCK_ROWS = 8
 
 SOURCE = types.UniTuple(types.int64, 2)
 """A source's address, and its number of columns."""
@@ -78,7 +74,7 @@ def gather(builder: ir.IRBuilder, element: ir.Type, addresses: list[ir.Value]) -
     return vector
 
 
-def _shuffle(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, lanes: Any) -> ir.Value:
+def shuffle(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, lanes: Any) -> ir.Value:
     return builder.shuffle_vector(a, b, ir.VectorType(I32, len(lanes))(list(lanes)))
 
 
@@ -100,8 +96,8 @@ def _transposed(builder: ir.IRBuilder, rows: list[ir.Value]) -> list[ir.Value]:
         low = [size + lane - step if lane & step else lane for lane in range(size)]
         for i in (i for i in range(size) if not i & step):
             a, b = rows[i], rows[i + step]
-            rows[i] = _shuffle(builder, a, b, low)
-            rows[i + step] = _shuffle(builder, a, b, [lane + step for lane in low])
+            rows[i] = shuffle(builder, a, b, low)
+            rows[i + step] = shuffle(builder, a, b, [lane + step for lane in low])
     return rows
 
 
@@ -286,67 +282,3 @@ def fetch_rows(source: Any, rows: int, count: int, done: int, share: int) -> Non
                 start, min(top + _number(rows, count - 1) * step + LINE, start + count * LINE), LINE
             ):
                 prefetch(at)
-
-
-def _measure(builder: ir.IRBuilder, row: Any, centre: Any, size: Any, use: Callable[..., None]) -> ir.Value:
-    total = cgutils.alloca_once_value(builder, VECTOR(None))
-    with cgutils.for_range_slice(builder, I64(0), size, I64(VECTOR_BYTES)) as (at, _):
-        difference = builder.fsub(*(load(builder, VECTOR, builder.add(a, at)) for a in (row, centre)))
-        builder.store(multiply_add(builder, difference, difference, builder.load(total)), total)
-        use(at, difference)
-    sums = builder.load(total)
-    while (half := sums.type.count // 2) > 0:
-        sums = builder.fadd(*(_shuffle(builder, sums, sums, range(k, k + half)) for k in (0, half)))
-    return builder.extract_element(sums, I32(0))
-
-
-@intrinsic
-def squared_distance(typing: Any, row: Any, centre: Any, size: Any) -> Any:
-    """`size` is a padded row's bytes."""
-
-    def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        row, centre, size = arguments
-        return _measure(builder, row, centre, size, lambda at, difference: None)
-
-    return types.float64(*[types.int64] * 3), build
-
-
-@intrinsic
-def add_difference(typing: Any, row: Any, centre: Any, size: Any, weight: Any, sums: Any) -> Any:
-    """`squared_distance`, which also adds `weight * (row - centre)` to `sums`."""
-
-    def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        row, centre, size, weight, sums = arguments
-
-        def add(at: ir.Value, difference: ir.Value) -> None:
-            place = builder.add(sums, at)
-            total = multiply_add(builder, splat(builder, weight), difference, load(builder, VECTOR, place))
-            store(builder, total, place)
-
-        return _measure(builder, row, centre, size, add)
-
-    return types.float64(*[types.int64] * 3, types.float64, types.int64), build
-
-
-@intrinsic
-def square_block(typing: Any, rows: Any, points: Any, width: Any, out: Any) -> Any:
-    """Write the squared distances from BLOCK_ROWS rows to LANES points, which have a vector for each column.
-
-    `rows` and `out` are (address, row stride).
-    """
-
-    def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        (rows, row_stride), (out, out_stride) = (cgutils.unpack_tuple(builder, arguments[k]) for k in (0, 3))
-        totals = [cgutils.alloca_once_value(builder, VECTOR(None)) for _ in range(BLOCK_ROWS)]
-        with cgutils.for_range(builder, arguments[2]) as loop:
-            points = load(builder, VECTOR, _at(builder, arguments[1], loop.index, I64(VECTOR_BYTES)))
-            top = _at(builder, rows, loop.index, I64(8))
-            for i, total in enumerate(totals):
-                value = splat(builder, load(builder, F64, _at(builder, top, I64(i), row_stride)))
-                difference = builder.fsub(points, value)
-                builder.store(multiply_add(builder, difference, difference, builder.load(total)), total)
-        for i, total in enumerate(totals):
-            store(builder, builder.load(total), _at(builder, out, I64(i), out_stride))
-
-    pair = types.UniTuple(types.int64, 2)
-    return types.void(pair, types.int64, types.int64, pair), build

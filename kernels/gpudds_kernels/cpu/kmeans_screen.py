@@ -31,7 +31,7 @@ RADIUS = 32000.0
 FLOOR = 1e-30
 """Added to each squared length. It outweighs whatever underflows."""
 
-SQUARE, UNIT, BEST, SECOND, NEAREST, CEILING, SLACK = range(7)
+SQUARE, UNIT, BEST, SECOND, NEAREST, CEILING, LEAST, SLACK = range(8)
 """A tile's table, with TILE_ROWS values in each row. A unit is the length that the whole number 1 means."""
 TABLE_ROW = 4 * TILE_ROWS
 
@@ -164,9 +164,9 @@ def score_block(
 
 @intrinsic
 def bound_group(typing: Any, table: Any, units: Any, relative: Any, error: Any) -> Any:
-    """Fill in the ceiling on the nearest centre's score, and the slack. `units` are the centres'.
+    """Fill in the ceiling on the nearest centre's score, its least squared distance, and the slack.
 
-    The slack is negative if another centre is not ruled out, or if anything has overflowed.
+    `units` are the centres'. The slack is negative if another centre is not ruled out, or after an overflow.
     """
 
     def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
@@ -192,6 +192,7 @@ def bound_group(typing: Any, table: Any, units: Any, relative: Any, error: Any) 
         slack = _pick(builder, ">", builder.fsub(times(far, _all(1 - 2.0**-20)), near), _all(0.0))
         slack = _pick(builder, "<", slack, _all(1e19))
         store(builder, ceiling, table, CEILING * TABLE_ROW)
+        store(builder, builder.fadd(builder.fsub(square, doubt), best), table, LEAST * TABLE_ROW)
         for row in (BEST, SECOND):  # Ready for the next tile.
             store(builder, _all(float("inf")), table, row * TABLE_ROW)
         certain = builder.fcmp_ordered(">", second, ceiling)

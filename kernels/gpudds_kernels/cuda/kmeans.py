@@ -117,7 +117,9 @@ def assign_rows(
     has_weights: int,
     has_costs: int,
     has_totals: int,
+    offset: int,
 ) -> None:
+    """`approach` if there are costs, else `assign`."""
     starts, moves = gpu.shared(np.int64, _STARTS), gpu.shared(np.float64, _MOVES)
     changes, squares, me = gpu.shared(np.int32, _LABELS), gpu.registers(centres, GROUP), gpu.thread()
     moved = lost = 0
@@ -138,14 +140,15 @@ def assign_rows(
                 second = square if square < second else second
         weight, changed = weights[row] if has_weights else 1.0, me < rows and new != old
         if me < rows:
-            labels[row] = new
+            if not has_costs:
+                labels[row] = new
+            elif best < costs[row] * CLOSER:
+                labels[row], costs[row] = offset + new, best
             moved += changed and weight > 0
             lost += new < 0
             if has_slack:  # Rounded down, whatever its size.
                 room = min(math.sqrt(second), 1e38) * (1 - 2.0**-20) - math.sqrt(best)
                 slack[row] = max(room, 0.0) * (1 - 2.0**-22) - 1e-37
-            if has_costs and changed:
-                costs[row] = best
         if has_totals:
             changes[2 * me], changes[2 * me + 1] = old if changed else -1, new if changed else -1
             moves[3 * me], moves[3 * me + 1], moves[3 * me + 2] = before, best, weight
@@ -192,7 +195,8 @@ def assign(
     bounds: Bounds | None,
     weights: Array | None,
     totals: np.ndarray | None,
-    costs: Array | None,
+    costs: Array | None = None,
+    offset: int = 0,
 ) -> tuple[int, int]:
     (k, p), most = centres.shape, multiprocessors(x.device.id) * RESIDENT_BLOCKS
     with x.device:
@@ -214,6 +218,7 @@ def assign(
                 *(points if values is None else values[rows] for values in (weights, costs)),
                 *(partials, tallies),
                 *(int(value is not None) for value in (bounds, weights, costs, totals)),
+                offset,
                 shared_bytes=SHARED_BYTES,
             )
             if totals is not None:
@@ -221,6 +226,10 @@ def assign(
                     totals += add_partials(partials).get().reshape(totals.shape)
         moved, lost = tallies.tolist()
     return moved, lost
+
+
+def approach(x: Array, centres: np.ndarray, first: int, labels: Array, costs: Array) -> int:
+    return assign(x, centres, labels, None, None, None, costs, first)[1]
 
 
 def distances(x: Array, centres: np.ndarray, out: Array) -> None:
