@@ -29,7 +29,7 @@ def friedman(n, p):
 def skewed(n):
     """The response follows the long tails, where quantile bins are widest."""
     rng = np.random.default_rng(0)
-    x = rng.lognormal(0, 1.5, (n + HELD_OUT, 10))
+    x = rng.lognormal(0, 1, (n + HELD_OUT, 10))
     return x, x[:, 0] + x[:, 1] * np.log(x[:, 2]) + rng.normal(size=len(x))
 
 

@@ -23,7 +23,7 @@ SAMPLE_ROWS = (1 << 11, 1 << 17)
 REPEATS = 8
 """A feature whose values each come this often on average is discrete: its neighbours may be unrelated."""
 
-FEW_FEATURES, FINE_BINS = 4, 1023
+FEW_FEATURES = 4
 """Trees cut each of a few features so often that they would use up a byte's bins."""
 
 MOST_ROWS = (1 << 30) - 1
@@ -71,7 +71,7 @@ def _bins_of(samples: list[np.ndarray], features: slice, max_bins: int | None) -
     np.concatenate([sample[:, features].T for sample in samples], axis=1, out=ordered)
     ordered.sort()
     distinct = np.count_nonzero(ordered[:, 1:] > ordered[:, :-1], axis=1) + 1
-    most = np.minimum(distinct, max_bins or (FINE_BINS if samples[0].shape[1] <= FEW_FEATURES else BYTE_BINS))
+    most = np.minimum(distinct, max_bins or (MOST_BINS if samples[0].shape[1] <= FEW_FEATURES else BYTE_BINS))
     if max_bins is None:
         most = np.where(distinct <= min(ordered.shape[1] // REPEATS, MOST_BINS), distinct, most)
     edges, first_bin = np.empty((3, most.sum())), np.empty(len(ordered) + 1, np.int64)

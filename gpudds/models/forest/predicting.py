@@ -98,8 +98,8 @@ def _answer_shard(question: Question, names: Names, first_row: int, parcel: _Par
     shape = (shard.shape[0],) if question.columns is None else (shard.shape[0], question.columns)
     out = device_namespace(current_device()).empty(shape, question.dtype)
     trees = [Tree(*map(make_resident, tree)) for tree in parcel.trees] if len(out) else []
-    # Each tile reads every tree again, so wide rows do not make the tiles short.
-    for row, tile in dense_tiles(shard, 0, min(shard.shape[1], 32) + question.scratch):
+    # Each tile reads every tree again, so even the widest rows come a thousand at a time.
+    for row, tile in dense_tiles(shard, 0, min(shard.shape[1], 512) + question.scratch):
         check_no_infinity(tile, first_row + row, names)
         out[row : row + len(tile)] = question.answer(trees, tile, row).reshape(len(tile), *shape[1:])
     return out
