@@ -41,6 +41,7 @@ def write(path, kind):
 def stored(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("files")
     write(path := folder / f"x.{request.param}", request.param)
+    os.sync()  # Or else the system would still be writing the files while they are timed.
     yield path, request.param
     shutil.rmtree(folder)
 

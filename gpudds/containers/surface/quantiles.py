@@ -116,7 +116,7 @@ def _by_lanes(request: _Request, x: DArray, axes: Shape) -> Any:
     lengths, kept = reduced_shape(x.shape, axes, False), [k for k in range(x.ndim) if k not in axes]
     x = coarsened(x) if x.axis in axes else x
     lone = len(x.shard_sizes) == 1 and x.size <= SORTED_VALUES and kept
-    if x.axis in axes and not lone and prod(lengths) <= max(FEW_LANES, len(x.shard_sizes) // 2):
+    if x.axis in axes and not lone and prod(lengths) <= max(FEW_LANES, len(set(x.sharded.owners)) // 2):
         lanes = moveaxis(x, kept, range(len(kept)))
         found = [_of_vector(request, elements(lanes[place])) for place in np.ndindex(lengths)]
         return np.stack(found, axis=1).astype(request.dtype)
