@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from gpudds.runtime.worker import execute
-from gpudds_kernels import operations
+from gpudds_kernels import kmeans, operations
 from gpudds_kernels.arrays import device_namespace, to_device, to_host
 
 TOLERANCE = 1e-12
@@ -60,6 +60,15 @@ def _resample(columns: int, device: str) -> Comparison:
     return operations.resampled_sums(to_device(x, device), 0, len(x), _KEY, np.arange(9)), counts @ x
 
 
+def _kmeans(device: str) -> Comparison:
+    x, totals = _data(131, 9), np.zeros((5, 11))
+    labels = device_namespace(device).full(len(x), -1, np.int32)
+    kmeans.assign(to_device(x, device), x[:5], labels, totals=totals)
+    nearest = ((x[:, None] - x[:5]) ** 2).sum(axis=2).argmin(axis=1)
+    apart = x - x[nearest]
+    return totals, np.eye(5)[nearest].T @ np.column_stack([apart, np.ones(len(x)), (apart**2).sum(axis=1)])
+
+
 def _normal(device: str) -> Comparison:
     from gpudds_kernels.common.philox import NORMAL
     from gpudds_kernels.common.samplers import normal, stream_words
@@ -79,6 +88,7 @@ _CHECKS: dict[str, Callable[[str], Comparison]] = {
     "cross product": _cross,
     "Householder QR": _householder,
     **{f"resampling, width {columns}": partial(_resample, columns) for columns in (1, 2, 30)},
+    "k-means step": _kmeans,
     "normal values": _normal,
 }
 
