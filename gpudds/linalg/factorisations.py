@@ -9,7 +9,7 @@ from gpudds.containers.observations import Observations
 from gpudds.containers.seeds import Seed, resolve_seed
 from gpudds.containers.weights import aligned, side_by_side
 from gpudds.linalg.axes import about, axis_signs
-from gpudds.linalg.inputs import read_rows
+from gpudds.linalg.inputs import column_shards, read_rows
 from gpudds.linalg.iterative import Search
 from gpudds.linalg.orthogonal import diagonal_signs, implicit_qr, thin_qr
 from gpudds.linalg.projection import like_rows, numbered, projected
@@ -18,6 +18,8 @@ from gpudds.linalg.scatter import column_norms, factor_of, too_large
 from gpudds.linalg.wide import transposed
 from gpudds.runtime.arguments import checked_choice, checked_flag, checked_integer, checked_number
 from gpudds.runtime.blas import one_blas_thread
+from gpudds.runtime.tiles import as_array
+from gpudds_kernels.arrays import to_host
 from gpudds_kernels.operations import triangular_factor
 
 
@@ -42,11 +44,17 @@ def _matrix(x: Any, *, sparse: bool = False) -> Observations:
 
 
 def _small(rows: Observations) -> np.ndarray | None:
-    """The caller's own array, if it is finite and one LAPACK call on it is quicker than the passes."""
-    if type(rows.original) is not np.ndarray or rows.n * rows.p > layout.LEAST_SHARD_VALUES // 4:
+    """The data, if it is at hand, finite, and so small that one LAPACK call is quicker than the passes."""
+    sharded = rows.sharded
+    at_hand = len(sharded.sizes) == 1 and sharded.backend.shares_memory and column_shards(rows) is None
+    if not at_hand or rows.n * rows.p > layout.LEAST_SHARD_VALUES // 4:
         return None
-    x = rows.original.astype(np.float64, copy=False)
+    x = to_host(as_array(sharded.refs[0])).astype(np.float64, copy=False).reshape(rows.n, rows.p)
     return x if np.abs(x).max() < 1e300 else None
+
+
+def _per_row(rows: Observations, values: np.ndarray, prefix: str) -> Any:
+    return like_rows(rows, values, numbered(prefix, values.shape[1]))
 
 
 def r_factor(rows: Observations) -> np.ndarray:
@@ -78,7 +86,8 @@ def qr(x: Any, mode: str = "reduced") -> Any:
         if (small := _small(rows)) is not None:
             q, r = (None, triangular_factor(small)) if mode == "r" else np.linalg.qr(small)
             signs = diagonal_signs(r)
-            return r * signs[:, None] if q is None else QRResult(q * signs, r * signs[:, None])
+            r *= signs[:, None]
+            return r if q is None else QRResult(_per_row(rows, q * signs, "Q"), r)
         if mode == "r":
             return r_factor(rows) if rows.n > rows.p else implicit_qr(rows).r
         return QRResult(*thin_qr(rows))
@@ -109,7 +118,7 @@ def svd(x: Any, compute_uv: bool = True, *, full_matrices: bool = False) -> Any:
                 return np.linalg.svd(small, compute_uv=False)
             u, values, vh = np.linalg.svd(small, full_matrices=False)
             signs = axis_signs(vh.T)
-            return SVDResult(u * signs, values, vh * signs[:, None])
+            return SVDResult(_per_row(rows, u * signs, "U"), values, vh * signs[:, None])
         if rows.n >= rows.p:
             return _tall_svd(rows) if compute_uv else np.linalg.svd(r_factor(rows), compute_uv=False)
         try:
@@ -121,7 +130,7 @@ def svd(x: Any, compute_uv: bool = True, *, full_matrices: bool = False) -> Any:
             raise
         signs = axis_signs(v)
         v *= signs
-        return SVDResult(like_rows(rows, uh.T * signs, numbered("U", rows.n)), values, v.T)
+        return SVDResult(_per_row(rows, uh.T * signs, "U"), values, v.T)
 
 
 def randomized_svd(
@@ -162,6 +171,21 @@ def solve_factor(left: np.ndarray, right: np.ndarray, rcond: float) -> np.ndarra
     return solution
 
 
+def _joint_factor(rows: Observations, response: Observations) -> np.ndarray:
+    """The R of the two side by side."""
+    if (left := _small(rows)) is not None and (right := _small(response)) is not None:
+        return triangular_factor(np.hstack([left, right]))
+    try:
+        return r_factor(side_by_side(rows, response))
+    except ValueError:
+        rows.check_finite()
+        try:
+            response.check_finite()
+        except ValueError as error:
+            raise ValueError(f"y: {error}") from None
+        raise
+
+
 def lstsq(x: Any, y: Any, rcond: float | None = None) -> np.ndarray:
     """The coefficients that minimise `|x @ b - y|`: (p,) for a vector `y`, else (p, m). Adds no intercept.
 
@@ -172,15 +196,7 @@ def lstsq(x: Any, y: Any, rcond: float | None = None) -> np.ndarray:
     rcond = 1e-13 if rcond is None else checked_number("rcond", rcond, 0)
     rows = read_rows(x, least_rows=1)
     response = aligned(rows, y, "y")
-    try:
-        r = r_factor(side_by_side(rows, response))
-    except ValueError:
-        rows.check_finite()
-        try:
-            response.check_finite()
-        except ValueError as error:
-            raise ValueError(f"y: {error}") from None
-        raise
     with one_blas_thread:
+        r = _joint_factor(rows, response)
         solution = solve_factor(r[:, : rows.p], r[:, rows.p :], rcond)
     return solution[:, 0] if response.ndim == 1 else solution

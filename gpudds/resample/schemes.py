@@ -202,11 +202,12 @@ class ByIndices(Scheme):
     def stratum_weights(self, stratum: int, units: np.ndarray, replicates: np.ndarray) -> Array:
         n, key = self.size(stratum), stratum_key(self.key, stratum)
         counts = np.empty((len(replicates), len(units)))
-        step = max(scratch_values() // n, 1)
+        step = max(scratch_values() // 8 // n, 1)
+        chosen = slice(units[0], units[-1] + 1) if (np.diff(units) == 1).all() else units
         for done in range(0, len(replicates), step):
             drawn = self._draw(np.array([0, n]), key, self.offsets[stratum], replicates[done : done + step])
             for k, row in enumerate(drawn, done):
-                counts[k] = np.bincount(row, minlength=n)[units]
+                counts[k] = np.bincount(row, minlength=n)[chosen]
         return to_device(counts, current_device())
 
 

@@ -38,20 +38,23 @@ class Blocks(ByIndices):
 
     name = "blocks"
 
-    def _one(self, replicate: int) -> np.ndarray:
-        n, places = int(self.offsets[-1]), np.arange(self.length)
-        uniforms = np.empty(2 * self.length if self.geometric else -(-self.length // int(self.block)))
-        fill_uniform(uniforms, self.key, replicate * len(uniforms))
-        if self.geometric:
-            begins = np.flatnonzero((uniforms[self.length :] * self.block < 1) | (places == 0))
-        else:
-            begins = places[:: int(self.block)]
-        starts = (uniforms[: len(begins)] * (n if self.wrap else n - self.block + 1)).astype(np.int64)
-        places += np.repeat(starts - begins, np.diff(begins, append=self.length))
-        return np.remainder(places, n, out=places, where=places >= n)
-
     def _draw(self, offsets: np.ndarray, key: Key, first: int, replicates: np.ndarray) -> np.ndarray:
-        return np.array([self._one(replicate) for replicate in replicates.tolist()])
+        n, length, block = int(offsets[-1]), self.length, int(self.block)
+        uniforms = np.empty((len(replicates), 2 * length if self.geometric else -(-length // block)))
+        for row, replicate in zip(uniforms, replicates.tolist(), strict=True):
+            fill_uniform(row, key, replicate * len(row))
+        choices = n if self.wrap else n - self.block + 1
+        if self.geometric:
+            begins = uniforms[:, length:] * self.block < 1
+            begins[:, 0] = True
+            firsts = np.flatnonzero(begins)
+            starts = (uniforms[:, :length][begins] * choices).astype(np.int64)
+            places = np.repeat(starts - firsts, np.diff(firsts, append=begins.size))
+            places = (places + np.arange(begins.size)).reshape(begins.shape)
+        else:
+            runs = (uniforms * choices).astype(np.int64)[:, :, None] + np.arange(block)
+            places = runs.reshape(len(runs), -1)[:, :length]
+        return np.remainder(places, n, out=places, where=places >= n)
 
 
 class _SeriesDraws(Draws):

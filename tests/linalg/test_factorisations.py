@@ -177,7 +177,9 @@ def test_randomized_svd_of_hard_inputs(case):
 
 
 @pytest.mark.backends
-def test_longley():
+@pytest.mark.parametrize("least_shard_values", [8, 1 << 17], ids=["in passes", "by LAPACK"])
+def test_longley(monkeypatch, least_shard_values):
+    monkeypatch.setattr(layout, "LEAST_SHARD_VALUES", least_shard_values)
     x, y = np.column_stack([np.ones(16), LONGLEY[:, 1:]]), LONGLEY[:, 0]
     for shards in [*layouts(16), 16]:
         for response in (y, gd.asarray(y, 2)):

@@ -107,3 +107,11 @@ def test_scratch_does_not_grow_with_rows_or_replicates():
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.backends
+def test_many_small_shards_give_the_replicates_of_one():
+    x, strata = np.random.default_rng(0).normal(size=(300, 2)), np.arange(300) % 3
+    statistics = [gd.stats.mean(), gd.stats.median(1)]
+    many = gd.boot(gd.asarray(x, 150), statistics, 20, strata=gd.asarray(strata, 100), seed=1)
+    assert_same(many.t, gd.boot(x, statistics, 20, strata=strata, seed=1).t, atol=1e-15)

@@ -10,11 +10,23 @@ from gpudds_kernels.cpu.simd import address, prefetch
 from gpudds_kernels.resampling import ABSENT, MIXED
 
 _STRIP_ROWS = 64
+_MOST_IN_STRIPS = 24
 _AHEAD = 48
 
 
 @kernel(any_matrix, reads("f8"), reads("i8", 2), writes("f8", 2))
 def _pair_products(x: Any, shift: Any, pairs: Any, out: Any) -> None:
+    if len(pairs) > _MOST_IN_STRIPS:
+        row = np.ones(x.shape[1] + 1)
+        sides = np.empty((2, len(pairs)), np.uint32)
+        for k in range(len(pairs)):
+            sides[0, k], sides[1, k] = pairs[k, 0] % len(row), pairs[k, 1] % len(row)
+        for i in range(len(x)):
+            for j in range(x.shape[1]):
+                row[j] = x[i, j] - shift[j]
+            for k in range(len(pairs)):
+                out[i, k] = row[sides[0, k]] * row[sides[1, k]]
+        return
     # Columns lie along rows here, with the ones last, so that the inner loops are long however few they are.
     strip = np.ones((x.shape[1] + 1, _STRIP_ROWS))
     for first in range(0, len(x), _STRIP_ROWS):
