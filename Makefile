@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-gpu lint bench
+.PHONY: demo test test-gpu test-install test-lowest lint bench
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -23,9 +23,21 @@ demo: $(VENV)/.core
 	$(BIN)/python -m gpudds demo
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 	GPUDDS_BACKEND=dask $(BIN)/python -m pytest -m backends
 	GPUDDS_BACKEND=mpi UCX_TLS=self,sm $(BIN)/mpiexec -n 3 -localhost 127.0.0.1 $(BIN)/python -m pytest -m backends
+
+test-install: $(VENV)/.dev
+	$(BIN)/python -m pytest -m install
+
+# The tests again, with each dependency at the lowest version that pyproject.toml allows.
+test-lowest: $(VENV)/.dev
+	$(BIN)/uv pip compile --quiet --python $(BIN)/python --resolution lowest-direct --no-deps pyproject.toml \
+		$(addprefix --extra ,dask formula io mpi plot stream) --output-file $(VENV)/lowest.txt
+	$(BIN)/uv venv --clear --python $(BIN)/python .venv-lowest
+	$(BIN)/uv pip install --python .venv-lowest --constraints $(VENV)/lowest.txt --editable ".[dev]"
+	touch .venv-lowest/.dev
+	$(MAKE) test VENV=.venv-lowest
 
 # Uses the machine's own Python and installs nothing. The first line says why, if no GPU is usable.
 test-gpu: export GPUDDS_DEVICE := cuda

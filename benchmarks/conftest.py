@@ -29,6 +29,10 @@ _races = defaultdict(list)
 _figures = []
 
 
+def pytest_addoption(parser):
+    parser.addoption("--targets", action="store_true", help="skip the races that have no required ratio")
+
+
 def _peak_bytes(function):
     """Python's, NumPy's and Numba's allocations in this process, result included."""
     tracemalloc.start()
@@ -40,13 +44,15 @@ def _peak_bytes(function):
 
 
 @pytest.fixture
-def race(benchmark):
+def race(benchmark, pytestconfig):
     """`race(work, name, function, required=None, memory=True)` times `function` and returns its result.
 
     `required` is the least ratio of the fastest peer's time to ours.
     """
 
     def run(work, name, function, required=None, memory=True):
+        if required is None and pytestconfig.getoption("targets"):
+            pytest.skip("no target")
         start = time.perf_counter()
         result = function()
         first = time.perf_counter() - start

@@ -35,7 +35,7 @@ MEANS = {
 @pytest.mark.parametrize("who", MEANS)
 @pytest.mark.parametrize(
     ("n", "replicates", "required"),
-    [(10_000, 9999, 12), (1_000_000, 200, 20), (30, 999, None), (777, 9999, None)],
+    [(10_000, 9999, 25), (1_000_000, 200, 25), (30, 999, None), (777, 9999, None)],
 )
 def test_mean(race, n, replicates, required, who):
     x = np.random.default_rng(0).normal(size=n)

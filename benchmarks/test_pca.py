@@ -54,6 +54,15 @@ def test_fit(race, n, p, required, who):
     check_first_variance(race(f"PCA, {n:,} x {p}", who, lambda: FITS[who](x), required), x, who)
 
 
+def test_share_of_the_product_rate(report):
+    """A covariance counts as n p^2 operations. The rate is BLAS's best on large square matrices."""
+    x, (a, b, out) = data(240_000, 70), np.ones((3, 2000, 2000))
+    ours = x.size * 70 / min(repeat(lambda: FITS["gpudds"](x), number=1, repeat=100))
+    limit = 2 * 2000**3 / min(repeat(lambda: np.matmul(a, b, out=out), number=1, repeat=9))
+    figure = f"{ours / 1e9:.0f} of {limit / 1e9:.0f} GFLOP/s, {ours / limit:.0%} (75% required)"
+    report("PCA, 240,000 x 70, against the float64 product rate", figure + " MISSED" * (ours < 0.75 * limit))
+
+
 @pytest.mark.parametrize("who", FITS)
 @pytest.mark.parametrize("form", FORMS)
 def test_fit_other_forms(race, form, who):
