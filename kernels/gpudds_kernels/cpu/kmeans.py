@@ -222,7 +222,7 @@ def _assign(
                 if len(slack):
                     slack[row] = room * unscale - _LEAST_SLACK
             for place in range(found):
-                i = notable[place]
+                i = int(notable[place])
                 row, new, doubtful = U(listed[U(first + i)]), np.int64(nearest[U(i)]), table[SLACK, U(i)] < 0
                 old = np.int64(labels[row])
                 if measures or doubtful:
