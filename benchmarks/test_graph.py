@@ -101,7 +101,7 @@ def test_shortest_paths(race, report, name, who):
     if who == "SciPy":
         race(work, who, lambda: csgraph.dijkstra(matrix, indices=source))
         return
-    distances, run = race(work, who, lambda: gd.graph.shortest_paths(matrix, source, return_run=True))
+    distances, run = race(work, who, lambda: gd.graph.shortest_paths(matrix, source, return_run=True), 1)
     report(f"{work}, supersteps", run.supersteps)
     np.testing.assert_array_equal(distances, csgraph.dijkstra(matrix, indices=source))
 
@@ -113,6 +113,6 @@ def test_components(race, report, name, who):
     if who == "SciPy":
         race(work, who, lambda: csgraph.connected_components(matrix))
         return
-    _, labels, run = race(work, who, lambda: gd.graph.connected_components(matrix, return_run=True))
+    _, labels, run = race(work, who, lambda: gd.graph.connected_components(matrix, return_run=True), 1)
     report(f"{work}, supersteps", run.supersteps)
     np.testing.assert_array_equal(labels, csgraph.connected_components(matrix)[1])

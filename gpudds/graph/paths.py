@@ -63,7 +63,7 @@ class _Search:
             and repeated < settled / 16 + SETTLES_PER_SUPERSTEP / 4
             and settled < 32 * SETTLES_PER_SUPERSTEP
         ):
-            self.stride *= 2
+            self.stride *= 4 if settled < SETTLES_PER_SUPERSTEP / 4 else 2
 
     def __call__(self, v: Vertices) -> Array | None:
         part, start = v.partition, 0.0
