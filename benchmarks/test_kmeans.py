@@ -32,7 +32,7 @@ def with_faiss(x, centres):
     fit = pytest.importorskip("faiss").Kmeans(
         x.shape[1], len(centres), niter=STEPS, max_points_per_centroid=len(x)
     )
-    fit.train(x, init_centroids=centres)
+    fit.train(x, init_centroids=centres.astype(np.float32))
     return fit.centroids
 
 
