@@ -10,6 +10,8 @@ import numpy as np
 
 from gpudds.containers.formulas_factors import (
     as_matrix,
+    check_kind,
+    check_no_caret,
     check_row_by_row,
     columns_of,
     formulaic,
@@ -59,7 +61,7 @@ class Design:
     intercept: bool
     terms: Sequence[Any]
     """Those on the right, less the offsets."""
-    response_factors: Sequence[Any]
+    response_factor: Any
     offset_factors: Sequence[Any]
     columns: Sequence[str]
     """A row with a missing value in any of these is left out of what is learnt."""
@@ -94,10 +96,12 @@ class Design:
             raise ValueError(f"the formula {formula!r} has no term to estimate")
         offsets = _factors([term for term in right if _is_offset(term)])
         offsets += [] if offset is None else [formulaic("parser.types").Factor(offset, eval_method="lookup")]
-        if any(len(term.factors) != 1 or not term.degree for term in left):
-            raise ValueError(f"the response of {formula!r} is not a column or an expression; wrap it in I()")
-        response = _factors(left)
-        factors = list(dict.fromkeys([*response, *_factors(terms), *offsets]))
+        if len(left) != 1 or len(left[0].factors) != 1 or not left[0].degree:
+            raise ValueError(
+                f"the response of {formula!r} must be one column, I(an expression) or cbind(a, b)"
+            )
+        [response] = left[0].factors
+        factors = list(dict.fromkeys([response, *_factors(terms), *offsets]))
         columns = list(dict.fromkeys([*columns_of(factors, set(source.names)), *beside]))
         check_columns_exist(columns, source.names)
         has_intercept = any(not term.degree for term in terms)
@@ -110,25 +114,21 @@ class Design:
     def _with_state(self, factors: Sequence[Any], rows: Complete, simple: bool) -> "Design":
         sample, context, state = rows.sample(), self.context, self.state
         for factor in filter(is_expression, factors):
+            check_no_caret(factor)
             learn_transforms(factor, rows, sample, context, state)
             check_row_by_row(factor, sample, context, state)
         values = {factor: value_of(factor, sample, context, state) for factor in factors}
         for factor, value in values.items():
-            if not is_categorical(value) and as_matrix(value).dtype.kind not in "biuf":
-                raise TypeError(
-                    f"{factor.expr} is not real numbers or categories: it holds {as_matrix(value).dtype}"
-                )
+            check_kind(factor, value)
         categorical = [factor for factor in factors if is_categorical(values[factor])]
-        if odd := [f for f in categorical if f in self.offset_factors or (f in self.response_factors[1:])]:
+        if odd := [f for f in categorical if f in self.offset_factors]:
             raise TypeError(f"{odd[0].expr} must be numeric")
         levels = learn_levels(categorical, rows, context, state)
         for name, found in levels.items():
             if len(found) > MOST_LEVELS:
                 raise ValueError(f"{name} has {len(found):,} levels; a formula takes up to {MOST_LEVELS:,}")
-        widths = {f.expr: as_matrix(values[f]).shape[1] for f in self.response_factors}
-        names = [
-            name if width == 1 else f"{name}[{k}]" for name, width in widths.items() for k in range(width)
-        ]
+        name, width = self.response_factor.expr, as_matrix(values[self.response_factor]).shape[1]
+        names = [name] if width == 1 else [f"{name}[{k}]" for k in range(width)]
         design = replace(self, levels=levels, response_names=names)
         return design if simple else design._with_spec(sample)
 
@@ -176,6 +176,8 @@ class Design:
                 raise TypeError(
                     f"column {factor.expr!r} was numeric in the fit, but holds {frame[factor.expr].dtype}"
                 )
+        for name in frame.columns[frame.dtypes == "category"]:  # pandas objects to others than the levels.
+            frame[name] = frame[name].cat.remove_unused_categories()
         matrix = np.asarray(self._matrix(self.spec, frame).__wrapped__, np.float64)
         return matrix[:, int(self.intercept) :]
 
@@ -199,7 +201,7 @@ class Design:
     @property
     def response_levels(self) -> list[Any] | None:
         """Those of a categorical response. The first counts as 0, and the others as 1."""
-        return self.levels.get(self.response_factors[0].expr)
+        return self.levels.get(self.response_factor.expr)
 
     def predictors(self, source: Source, omit: bool, *, fitting: bool = False) -> Observations | None:
         """The design, less any intercept. Its rows are made as they are read."""
@@ -221,7 +223,7 @@ class Design:
         )
 
     def response(self, source: Source, omit: bool) -> Observations:
-        return self._side(self.response_factors, self.response_names, source, omit, True)
+        return self._side([self.response_factor], self.response_names, source, omit, True)
 
     def offsets(self, source: Source, omit: bool, *, fitting: bool = False) -> Observations | None:
         """A column for each offset."""

@@ -124,6 +124,24 @@ def _mixes_rows(factor: Any, known: Collection[Hashable]) -> bool:
     return False
 
 
+def check_no_caret(factor: Any) -> None:
+    """R's power is Python's exclusive or, which a column of integers would take in silence."""
+    for node in ast.walk(_tree(factor)[0]):
+        match node:
+            case (
+                ast.BinOp(op=ast.BitXor(), left=ast.Constant())
+                | ast.BinOp(op=ast.BitXor(), right=ast.Constant())
+            ):
+                raise ValueError(f"in the formula's {factor.expr}, ^ is not a power; write ** for that")
+
+
+def check_kind(factor: Any, value: Any) -> None:
+    if not is_categorical(value) and (dtype := as_matrix(value).dtype).kind not in "biuf":
+        raise TypeError(f"{factor.expr} is not real numbers or categories: it holds {dtype}")
+    if is_categorical(value) and type(value) is np.ndarray:
+        raise TypeError(f"{factor.expr} gives an array of text; wrap it in C() to make it a category")
+
+
 def check_row_by_row(factor: Any, sample: Any, context: Mapping[str, Any], state: dict[str, Any]) -> None:
     """Raise unless a row's value is the same in any company, and so in any shard and in a prediction."""
     whole, count = as_matrix(value_of(factor, sample, context, state)), len(sample)

@@ -49,9 +49,13 @@ def _widened(column: Any) -> Any:
 
 
 class Reader:
-    """One shard of a table: a pandas frame, a `DFrame`'s rows, or an array whose columns have `names`."""
+    """One shard of a table: a pandas frame, a `DFrame`'s rows, or an array whose columns have `names`.
 
-    def __init__(self, names: Sequence[Hashable], shard: Any, first_row: int) -> None:
+    Only in a table `from_pandas` has a user chosen the order of categories that are not marked as ordered.
+    """
+
+    def __init__(self, names: Sequence[Hashable], from_pandas: bool, shard: Any, first_row: int) -> None:
+        self._from_pandas = from_pandas
         self._names, self._shard, self.first_row = list(names), shard, first_row
         self.length = shard.length if isinstance(shard, Rows) else shard.shape[0]
 
@@ -89,7 +93,10 @@ class Reader:
         frame = frame.reset_index(drop=True)
         for name, dtype in zip(names, frame.dtypes, strict=True):
             if dtype not in (np.float64, np.int64):
-                frame[name] = _widened(frame[name])
+                by_chance = dtype == "category" and not (self._from_pandas or dtype.ordered)
+                frame[name] = _widened(
+                    frame[name].astype(dtype.categories.dtype) if by_chance else frame[name]
+                )
         return frame, np.flatnonzero(~incomplete)
 
     def frames(self, names: Sequence[str], omit: bool, size: int = TILE_ROWS) -> Iterator[Any]:
@@ -183,7 +190,8 @@ class Source:
         """A `Reader` of each shard. Of a local table, only those columns travel."""
         check_columns_exist(names, self.names)
         if isinstance(self.data, Distributed):
-            return map_keep(self.data.sharded, partial(Reader, self.names))
+            from_pandas = getattr(self.data, "library", None) == "pandas"
+            return map_keep(self.data.sharded, partial(Reader, self.names, from_pandas))
         spans = layout.spans(self._placement.sizes)
         pieces: list[Any]
         if not names:
@@ -194,7 +202,10 @@ class Source:
             table = to_table(table)[0]
             pieces = [Held(table[span]) for span in spans]
         return self._placed(
-            [Reader(names, piece, span.start) for piece, span in zip(pieces, spans, strict=True)]
+            [
+                Reader(names, hasattr(piece, "iloc"), piece, span.start)
+                for piece, span in zip(pieces, spans, strict=True)
+            ]
         )
 
     def are_numbers(self, names: Sequence[str]) -> bool:

@@ -84,6 +84,18 @@ def test_narrow_and_nullable_types_do_not_change_the_arithmetic():
     assert_design("y ~ I(k * k) + g:a", narrow, frame)
 
 
+def test_only_a_chosen_order_of_categories_counts():
+    polars = pytest.importorskip("polars")
+    table = polars.from_pandas(FRAME[["y", "g"]])
+    for kind, reference in [
+        (polars.Categorical, "east"),
+        (polars.Enum(["north", "south", "west", "east"]), "north"),
+    ]:
+        for data in (typed := table.cast({"g": kind}), gd.dframe(typed, SHARDS)):
+            names = gd.glm("y ~ 0 + g", data=data).names
+            assert (names[0], len(names)) == (f"g[{reference}]", 3)
+
+
 def test_a_pickled_model_predicts_single_rows():
     fit = gd.glm("y ~ g + poly(a, 2) + scale(k) + offset(np.log(a))", data=gd.dframe(FRAME, SHARDS))
     copy = pickle.loads(pickle.dumps(fit))
@@ -152,6 +164,8 @@ def test_a_value_that_depends_on_the_shard_is_an_error(term):
         ("y ~ (a", "cannot be parsed"),
         ("y ~ b", "no column 'b'"),
         ("y ~ f(a)", "'f' is not defined; pass your own"),
+        ("y ~ I(k ^ 2)", "not a power"),
+        ("y + a ~ k", "must be one column"),
         ("y ~ 0", "no term"),
         ("g ~ a", "response is categorical"),
         ("y ~ np.log(k - 1)", r"infinite value.*column 'np.log\(k - 1\)'"),

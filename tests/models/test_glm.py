@@ -271,6 +271,7 @@ def at(row, value, values=W + 1):
         ({"offset": at(8, np.inf)}, "offset must be finite"),
         ({"x": at(201, np.inf)}, "infinite value.*row 201"),
         ({"y": 1e200 * W}, "too large"),
+        ({"y": 1e-170 * W}, "too small"),
         ({"family": "normal"}, "family must be one of"),
         ({"family": "poisson", "link": "logit"}, "link must be one of 'log'"),
         ({"start": [1, 2]}, "start must be 4"),

@@ -142,6 +142,8 @@ def totals_of(parts: Sharded) -> Totals:
         raise ValueError("no row has a weight above 0")
     if not np.isfinite(totals[:3]).all():
         raise ValueError("the response or the weights are too large: their sum overflows float64")
+    if 0 < abs(totals[2] / totals[1]) < 1e-140:
+        raise ValueError("the response is too small: its squares underflow float64; rescale it")
     return Totals(*totals.tolist())
 
 
