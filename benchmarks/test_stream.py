@@ -79,7 +79,10 @@ def test_max_frequency(race, report, benchmark, work, window):
     title = f"Max-frequency, {work}, windows from {window:,}"
     top = race(title, "gpudds", lambda: fed(gd.stream.MaxFrequency(10, window), batches).top())
     assert top.exact
-    recent = max_frequencies([item for batch in batches[-50:] for item in batch[-50_000:]][-50_000:], window)
+    recent = max_frequencies(
+        [item for batch in batches[-1 - 50_000 // len(batches[0]) :] for item in batch[-50_000:]][-50_000:],
+        window,
+    )
     assert top[-1][1] >= ranked(recent, 10)[-1][1]
     if benchmark.stats:
         rate = sum(map(len, batches)) / benchmark.stats.stats.median

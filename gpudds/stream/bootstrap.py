@@ -25,7 +25,7 @@ from gpudds.runtime.arguments import checked_integer
 from gpudds.runtime.blas import one_blas_thread
 from gpudds.runtime.tiles import tiles
 from gpudds.runtime.worker import execute
-from gpudds.stream.columns import Columns, common, matched, restored_columns, stored_columns
+from gpudds.stream.columns import Columns, common, matched, restored_columns, small_rows, stored_columns
 from gpudds.stream.replicates import SAMPLE, Draws, Replicated
 from gpudds.stream.sketch import Sketch, check_not_empty, option
 from gpudds.stream.statistics import Part, calls_of
@@ -34,7 +34,7 @@ from gpudds_kernels.arrays import CPU, Array, namespace, to_host
 MOST_POSITION = 1 << 56
 MOST_SUMS = 1 << 26
 KEPT_ROWS = 4096
-SAFE_VALUE = 1e50
+WAITING_ROWS = 8192
 
 
 class _Kept(NamedTuple):
@@ -161,8 +161,6 @@ class Bootstrap(Sketch[_State]):
     R = option("R")
     seed = option("seed")
 
-    _patience = 4096
-
     def __init__(self, statistic: Any, R: int, seed: Seed = None, start: int = 0) -> None:
         given, count = as_statistic(statistic), checked_integer("R", R, 1, MOST_REPLICATES)
         state = _State(checked_integer("start", start, 0, MOST_POSITION))
@@ -180,20 +178,15 @@ class Bootstrap(Sketch[_State]):
             raise ValueError(f"this would keep {sums:,} sums, and the limit is {MOST_SUMS:,}; lower R")
         return plan
 
-    def _small(self, state: _State, batch: Any) -> np.ndarray | None:
-        if not (state.columns and state.plan and isinstance(batch, list) | (type(batch) is np.ndarray)):
-            return None
-        if len(batch if isinstance(batch, list) else np.atleast_1d(batch)) >= self._patience // 2:
-            return None
-        rows = matched(state.columns, batch)[0]
-        if rows.dtype.kind == "c" or rows.ndim > 2 or state.position + 2 * self._patience > MOST_POSITION:
-            return None
-        rows = rows.astype(np.float64).reshape(-1, state.columns.width)
-        weights = [part.positions[-1] for part in state.plan.parts if part.weighted]
-        return rows if (np.abs(rows) < SAFE_VALUE).all() and (rows[:, weights] >= 0).all() else None
+    def _patience(self, state: _State) -> int:
+        return WAITING_ROWS
 
-    def _settled_with(self, state: _State, batches: list[np.ndarray]) -> _State:
-        return self._added(state, np.concatenate(batches))
+    def _small(self, state: _State, batch: Any) -> np.ndarray | None:
+        rows = small_rows(state.columns, batch, WAITING_ROWS // 8)
+        if rows is None or state.plan is None or state.position + 2 * WAITING_ROWS > MOST_POSITION:
+            return None
+        weights = [part.positions[-1] for part in state.plan.parts if part.weighted]
+        return None if weights and (rows[:, weights] < 0).any() else rows
 
     def _summary(self, plan: _Plan, rows: Observations, first: int) -> _Summary:
         """Workers that hold no shard borrow them, where that is cheap, and take some of the replicates."""

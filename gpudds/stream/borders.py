@@ -9,13 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpudds.stream.items import NO_ITEMS, encoded, union
+from gpudds.stream.items import NO_ITEMS, encoded
 from gpudds_kernels.streams import counts_from_here, lower_hulls
 
 
 class Limits(NamedTuple):
     capacity: int
     threshold: float
+
+    @property
+    def tile_items(self) -> int:
+        """Enough to repay a pass over the borders, and by default few enough to stay in the cache."""
+        return max(1 << 15, 2 * self.capacity)
 
 
 class Borders(NamedTuple):
@@ -63,34 +68,23 @@ def _pruned(borders: Borders, limits: Limits) -> Borders:
     )
 
 
-def known_totals(borders: Borders) -> np.ndarray:
-    """Each item's count from its first border on. That is its total if nothing was pruned."""
-    totals = np.zeros(len(borders.items), np.int64)
-    np.maximum.at(totals, borders.codes, borders.counts)
-    return totals
+def _beside(borders: Borders, known: np.ndarray) -> Borders:
+    """The same borders, with `known` as their first items."""
+    items, places = encoded(borders.items, known)
+    return borders._replace(items=items, codes=places[borders.codes])
 
 
-def followed_by(a: Borders, b: Borders, limits: Limits, totals: np.ndarray | None = None) -> Borders:
-    """The borders of two consecutive stretches. `totals` are the counts in all of `b` of `b.items`.
-
-    The windows that start in `a` need those. Without them, the ones whose count is in doubt are as good as
-    pruned, so the threshold rises to the most that their frequency can be.
-    """
-    items, in_a, in_b = union(a.items, b.items)
-    length, codes, added = a.length + b.length, in_a[a.codes], np.zeros(len(items), np.int64)
-    added[in_b] = known_totals(b) if totals is None else totals
-    counts, threshold, missed = a.counts + added[codes], max(a.threshold, b.threshold), b.missed
-    if totals is None and b.threshold:
-        first = np.full(len(items), b.length)
-        np.minimum.at(first, in_b[b.codes], b.starts)
-        doubts = (first[codes] * b.pruned * (1 + 1e-12)).astype(np.int64) + b.missed
-        if doubts.any():
-            highest = ((counts + doubts) / (length - a.starts))[doubts > 0].max()
-            threshold, missed = max(threshold, float(np.nextafter(highest, 2))), int(doubts.max())
-    points = zip((codes, a.starts, counts), (in_b[b.codes], b.starts + a.length, b.counts), strict=True)
-    codes, starts, counts = map(np.concatenate, points)
+def _joined(a: Borders, b: Borders, totals: np.ndarray, limits: Limits) -> Borders:
+    """`b` has a's items first, and `totals` are their counts in all of `b`."""
     both = Borders(
-        length, items, codes, starts, counts, threshold, max(a.pruned, b.pruned), a.missed + missed
+        a.length + b.length,
+        b.items,
+        np.concatenate([a.codes, b.codes]),
+        np.concatenate([a.starts, b.starts + a.length]),
+        np.concatenate([a.counts + totals[a.codes], b.counts]),
+        max(a.threshold, b.threshold),
+        max(a.pruned, b.pruned),
+        a.missed + b.missed,
     )
     return _pruned(both, limits)
 
@@ -99,16 +93,30 @@ def extended(borders: Borders, tile: Any, limits: Limits) -> Borders:
     """With a tile of items after them."""
     if not len(tile):
         return borders
-    items, codes = encoded(tile)
+    items, codes = encoded(tile, borders.items)
     counts, totals = counts_from_here(codes, len(items))
-    return followed_by(
-        borders, Borders(len(codes), items, codes, np.arange(len(codes)), counts), limits, totals
-    )
+    return _joined(borders, Borders(len(codes), items, codes, np.arange(len(codes)), counts), totals, limits)
 
 
-def with_totals(borders: Borders, wanted: np.ndarray, counts: np.ndarray) -> tuple[Borders, np.ndarray]:
-    """The arguments of `followed_by`, given the true counts of all items that the earlier stretch has."""
-    items, own, places = union(borders.items, wanted)
-    totals = np.zeros(len(items), np.int64)
-    totals[places] = counts
-    return borders._replace(items=items, codes=own[borders.codes]), totals
+def followed_exactly(
+    a: Borders, b: Borders, items: np.ndarray, totals: np.ndarray, limits: Limits
+) -> Borders:
+    """The borders of consecutive stretches, given b's true counts of `items`, which include a's."""
+    return _joined(a, _beside(b, a.items), totals[encoded(a.items, items)[1]], limits)
+
+
+def followed_by(a: Borders, b: Borders, limits: Limits) -> Borders:
+    """The borders of two consecutive stretches.
+
+    A window that starts in `a` needs its item's count in all of `b`, which pruning may have lost. One whose
+    count is in doubt is as good as pruned, so the threshold rises to the most that its frequency can be.
+    """
+    b = _beside(b, a.items)
+    totals, first = np.zeros(len(b.items), np.int64), np.full(len(b.items), b.length)
+    np.maximum.at(totals, b.codes, b.counts)
+    np.minimum.at(first, b.codes, b.starts)
+    doubts = (first[a.codes] * b.pruned * (1 + 1e-12)).astype(np.int64) + b.missed
+    if doubts.any():
+        highest = ((a.counts + totals[a.codes] + doubts) / (a.length + b.length - a.starts))[doubts > 0].max()
+        b = b._replace(threshold=max(b.threshold, float(np.nextafter(highest, 2))), missed=int(doubts.max()))
+    return _joined(a, b, totals, limits)

@@ -3,6 +3,8 @@
 from math import prod
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gpudds.containers.conversion import local_data
 from gpudds.containers.darray import Names
 from gpudds.containers.dask_arrays import is_dask_array
@@ -11,6 +13,11 @@ from gpudds.containers.frames import as_table, check_columns_exist, is_frame
 from gpudds.containers.sparse.shards import is_sparse_matrix
 from gpudds.runtime.sharded import Distributed
 from gpudds_kernels.arrays import is_array
+
+WAITING_VALUES = 1 << 16
+
+SAFE_VALUE = np.float64(1e50)
+"""No statistic's sums can overflow on smaller values."""
 
 
 class Columns(NamedTuple):
@@ -43,6 +50,21 @@ def matched(known: Columns | None, batch: Any) -> tuple[Any, Columns | None, Nam
         if known.names and names:
             check_columns_exist(known.names, names)
     return batch, (known or own) if shape[0] else None, names
+
+
+def rows_to_wait_for(columns: Columns | None) -> int:
+    return max(WAITING_VALUES // columns.width, 2 * columns.width) if columns else 0
+
+
+def small_rows(columns: Columns | None, batch: Any, most: int) -> np.ndarray | None:
+    """A float64 copy of an array or list of up to `most` rows, unless it has a value that may be refused."""
+    local = isinstance(batch, list) or (type(batch) is np.ndarray and batch.ndim)
+    if not (columns and local and len(batch) <= most):
+        return None
+    rows = matched(columns, batch)[0]
+    if rows.dtype.kind == "c" or rows.ndim > 2 or not (np.abs(rows) < SAFE_VALUE).all():
+        return None
+    return rows.astype(np.float64).reshape(-1, columns.width)
 
 
 def common(a: Columns | None, b: Columns | None) -> Columns | None:

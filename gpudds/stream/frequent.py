@@ -13,17 +13,22 @@ from gpudds.stream.items import (
     Top,
     checked,
     counted,
+    encoded,
     is_text,
     item_shards,
     item_tiles,
     leading,
     restored_items,
     stored_items,
-    union,
 )
 from gpudds.stream.sketch import option
 
 LEAST_CAPACITY = 1 << 12
+
+
+def _tile_items(capacity: int) -> int:
+    """Enough to repay a merge."""
+    return max(1 << 17, 4 * capacity)
 
 
 class _Counts(NamedTuple):
@@ -53,10 +58,10 @@ def _trimmed(capacity: int, counts: _Counts) -> _Counts:
 def _merge(capacity: int, a: _Counts, b: _Counts) -> _Counts:
     if not a.count or not b.count:
         return a if a.count else b
-    items, *places = union(a.items, b.items)
+    items, places = encoded(b.items, a.items)
     error = a.error + b.error
     least, most = np.zeros(len(items), np.int64), np.full(len(items), error)
-    for part, own in zip((a, b), places, strict=True):
+    for part, own in ((a, slice(len(a.items))), (b, places)):
         least[own] += part.least
         most[own] += part.most - part.error
     return _trimmed(capacity, _Counts(items, least, most, error, a.count + b.count))
@@ -68,7 +73,8 @@ def _shard_counts(capacity: int, shard: Any, first_row: int) -> _Counts:
         return _trimmed(capacity, _Counts(items, counts, counts, 0, len(tile)))
 
     length = len(shard) if isinstance(shard, list) else shard.shape[0]
-    return reduce(partial(_merge, capacity), map(of_tile, item_tiles(shard, 0, length)), _Counts())
+    tiles = item_tiles(shard, 0, length, _tile_items(capacity))
+    return reduce(partial(_merge, capacity), map(of_tile, tiles), _Counts())
 
 
 class FrequentItems(ItemSketch[_Counts]):
@@ -88,9 +94,8 @@ class FrequentItems(ItemSketch[_Counts]):
         )
         super().__init__(_Counts(), k=k, capacity=capacity)
 
-    @property
-    def _patience(self) -> int:  # type: ignore[override]
-        return 4 * self.capacity
+    def _patience(self, state: _Counts) -> int:
+        return _tile_items(self.capacity)
 
     def _added(self, state: _Counts, batch: Any) -> _Counts:
         summarise, merge = partial(_shard_counts, self.capacity), partial(_merge, self.capacity)
@@ -114,9 +119,9 @@ class FrequentItems(ItemSketch[_Counts]):
         """The least and the most that the true count of any one item can be."""
         state, wanted = self._state, checked(np.fromiter([item], object))
         if is_text(wanted) == is_text(state.items):
-            _, held, (place,) = union(state.items, wanted)
-            for found in np.flatnonzero(held == place):
-                return int(state.least[found]), int(state.most[found])
+            [place] = encoded(wanted, state.items)[1]
+            if place < len(state.items):
+                return int(state.least[place]), int(state.most[place])
         return 0, state.error
 
     def top(self, k: int | None = None) -> Top:

@@ -6,6 +6,7 @@ Items are kept as int64, as uint64, or as objects: strings, or integers that fit
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
@@ -25,25 +26,26 @@ from gpudds.runtime.sharded import Sharded
 from gpudds.runtime.tiles import as_array
 from gpudds.runtime.worker import check_cancelled
 from gpudds.stream.sketch import Sketch
-from gpudds_kernels.arrays import Array, activated, device_of, is_array, namespace, to_host
+from gpudds_kernels.arrays import activated, device_of, is_array, namespace, to_host
+from gpudds_kernels.streams import numbered
 
 S = TypeVar("S")
 
-TILE_ITEMS = 1 << 17
 NO_ITEMS = np.empty(0, np.int64)
+_MIXED = "a sketch's items must be all integers or all strings, not some of each"
 
 
 def _objects(values: Any) -> np.ndarray:
     return np.fromiter(values, object, len(values))
 
 
-def _refusal(items: np.ndarray) -> Exception:
+def _refusal(items: Iterable[Any]) -> Exception:
     for item in items:
         if item is None or type(item).__name__ == "NAType" or (isinstance(item, float) and item != item):
             return ValueError(f"the batch has a missing value ({item!r}); drop those first")
         if not isinstance(item, str | int | np.integer | np.bool_):
             return TypeError(f"items must be integers or strings, not {item!r}")
-    return TypeError("items must be all integers or all strings, not some of each")
+    return TypeError(_MIXED)
 
 
 def checked(items: np.ndarray) -> np.ndarray:
@@ -70,22 +72,20 @@ def is_text(items: np.ndarray) -> bool:
     return bool(len(items)) and isinstance(items[0], str)
 
 
+def check_alike(parts: Iterable[np.ndarray]) -> None:
+    if len({is_text(part) for part in parts if len(part)}) > 1:
+        raise TypeError(_MIXED)
+
+
 def joined(parts: Iterable[np.ndarray]) -> np.ndarray:
     """`np.concatenate`, in a type that holds every item."""
     filled = [part for part in parts if len(part)] or [NO_ITEMS]
-    if len({is_text(part) for part in filled}) > 1:
-        raise TypeError("a sketch's items must be all integers or all strings, not some of each")
+    check_alike(filled)
     dtypes = {part.dtype for part in filled}
     if len(dtypes) == 1:
         return np.concatenate(filled)
     unsigned = all(part.dtype != object and part.min() >= 0 for part in filled)
     return np.concatenate(filled, dtype=np.uint64 if unsigned else object, casting="unsafe")
-
-
-def union(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The distinct items of both, and the places among them of those of each."""
-    items, codes = factorize_labels(joined([a, b]))
-    return items, codes[: len(a)], codes[len(a) :]
 
 
 def _local(batch: Any) -> Any:
@@ -96,7 +96,7 @@ def _local(batch: Any) -> Any:
             with suppress(ValueError):
                 if (array := np.array(batch)).dtype.kind in "iu":
                     return array
-        return _objects(batch)
+        return batch if isinstance(batch, list) else list(batch)
     if not is_array(batch) and not is_frame(batch):
         if not hasattr(batch, "__dlpack_device__"):
             hint = "; pass one item as [item]" * isinstance(batch, str | int | np.generic)
@@ -131,45 +131,55 @@ def item_shards(batch: Any) -> Sharded:
     return layout.scatter(backend, items, sizes, 0, resident=False)
 
 
-def item_tiles(shard: Any, start: int, stop: int) -> Iterator[Array]:
-    """Some of a shard's items, as vectors where they lie. `runtime.tiles` would turn some into floats."""
-    for first in range(start, stop, TILE_ITEMS):
+def item_tiles(shard: Any, start: int, stop: int, step: int) -> Iterator[Any]:
+    """Some of a shard's items, where they lie. `runtime.tiles` would turn some into floats."""
+    for first in range(start, stop, step):
         check_cancelled()
-        tile = getattr(shard, "iloc", shard)[first : min(first + TILE_ITEMS, stop)]
-        if isinstance(tile, list):
-            yield _objects(tile)
-        else:
-            yield tile if hasattr(tile, "iloc") else as_array(tile).reshape(-1)
+        tile = getattr(shard, "iloc", shard)[first : min(first + step, stop)]
+        yield tile if isinstance(tile, list) or hasattr(tile, "iloc") else as_array(tile).reshape(-1)
 
 
-def _unhashable(tile: Any) -> Exception:
-    return _refusal(np.asarray(tile, object))
+def _encoded_objects(items: Any) -> tuple[np.ndarray, np.ndarray]:
+    firsts: dict[Any, int] = {}
+    try:
+        first_of = np.fromiter(map(firsts.setdefault, items, count()), np.int64, len(items))
+    except TypeError:
+        raise _refusal(items) from None
+    codes = np.cumsum(first_of == np.arange(len(items))) - 1
+    return checked(_objects(firsts)), codes[first_of]
 
 
-def encoded(tile: Array) -> tuple[np.ndarray, np.ndarray]:
-    """A tile's distinct items, and each element's place among them, on the host."""
-    with activated(device_of(tile)):
-        try:
-            items, codes = factorize_labels(tile)
-        except TypeError:
-            raise _unhashable(tile) from None
-    return checked(items), to_host(codes)
+def encoded(tile: Any, known: np.ndarray = NO_ITEMS) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct `known` items followed by the tile's others, and each element's place among them."""
+    if hasattr(tile, "iloc"):
+        own, codes = factorize_labels(tile)
+        items, places = encoded(checked(own), known)
+        return items, places[codes]
+    if not isinstance(tile, list):
+        tile = tile.tolist() if tile.dtype.kind in "OUT" else checked(to_host(tile))
+    both = known.tolist() + tile if isinstance(tile, list) else joined([known, tile])
+    if isinstance(both, list) or both.dtype == object:
+        items, codes = _encoded_objects(both)
+    else:
+        items, codes = numbered(both.view(np.int64))
+        items = items.view(both.dtype)
+    return items, codes[len(known) :]
 
 
-def counted(tile: Array) -> tuple[np.ndarray, np.ndarray]:
+def counted(tile: Any) -> tuple[np.ndarray, np.ndarray]:
     """A tile's distinct items, and how often each occurs, on the host."""
-    if not is_array(tile):
-        items, codes = encoded(tile)
-        return items, np.bincount(codes, minlength=len(items))
-    if tile.dtype.kind in "OUT":
-        try:
-            counter = Counter(tile.tolist())
-        except TypeError:
-            raise _unhashable(tile) from None
-        return checked(_objects(counter)), np.fromiter(counter.values(), np.int64, len(counter))
-    with activated(device_of(tile)):
-        items, counts = namespace(tile).unique(tile, return_counts=True)
-    return checked(to_host(items)), to_host(counts)
+    if is_array(tile) and tile.dtype.kind not in "OUT":
+        with activated(device_of(tile)):
+            items, counts = namespace(tile).unique(tile, return_counts=True)
+        return checked(to_host(items)), to_host(counts)
+    if hasattr(tile, "iloc"):
+        items, codes = factorize_labels(tile)
+        return checked(items), np.bincount(codes)
+    try:
+        counter = Counter(tile if isinstance(tile, list) else tile.tolist())
+    except TypeError:
+        raise _refusal(tile) from None
+    return checked(_objects(counter)), np.fromiter(counter.values(), np.int64, len(counter))
 
 
 def stored_items(items: np.ndarray) -> Any:
@@ -203,10 +213,14 @@ class ItemSketch(Sketch[S]):
     def _small(self, state: Any, batch: Any) -> np.ndarray | None:
         local = isinstance(batch, list | tuple) or type(batch) is np.ndarray
         if not (
-            local and state.count and getattr(batch, "ndim", 1) == 1 and len(batch) < self._patience // 2
+            local
+            and state.count
+            and getattr(batch, "ndim", 1) == 1
+            and len(batch) < self._patience(state) // 16
         ):
             return None
-        items = checked(_local(batch))
+        items = _local(batch)
+        items = checked(_objects(items) if isinstance(items, list) else items)
         return items.copy() if is_text(items) == is_text(state.some_items) else None
 
     def _settled_with(self, state: S, batches: list[np.ndarray]) -> S:

@@ -8,11 +8,12 @@ import numpy as np
 from gpudds.runtime.arguments import checked_integer, checked_number
 from gpudds.runtime.backend import Task
 from gpudds.runtime.sharded import Sharded
-from gpudds.stream.borders import Borders, Limits, extended, followed_by, with_totals
+from gpudds.stream.borders import Borders, Limits, extended, followed_by, followed_exactly
 from gpudds.stream.items import (
     NO_ITEMS,
     ItemSketch,
     Top,
+    check_alike,
     counted,
     encoded,
     item_shards,
@@ -21,7 +22,6 @@ from gpudds.stream.items import (
     leading,
     restored_items,
     stored_items,
-    union,
 )
 from gpudds.stream.sketch import option
 
@@ -44,20 +44,21 @@ class _State(NamedTuple):
 
 def _shard_state(borders: Borders, limits: Limits, cut: int, size: int, shard: Any) -> _State:
     """`borders` followed by the shard's items before `cut`, and the others as they are."""
-    for tile in item_tiles(shard, 0, cut):
+    for tile in item_tiles(shard, 0, cut, limits.tile_items):
         borders = extended(borders, tile, limits)
     return _State(
-        borders, joined(items[codes] for items, codes in map(encoded, item_tiles(shard, cut, size)))
+        borders,
+        joined(
+            items[codes] for items, codes in map(encoded, item_tiles(shard, cut, size, limits.tile_items))
+        ),
     )
 
 
 def _shard_totals(wanted: np.ndarray, cut: int, shard: Any) -> np.ndarray:
     totals = np.zeros(len(wanted), np.int64)
-    for items, counts in map(counted, item_tiles(shard, 0, cut)):
-        both, places, own = union(wanted, items)
-        found = np.zeros(len(both), np.int64)
-        found[own] = counts
-        totals += found[places]
+    for items, counts in map(counted, item_tiles(shard, 0, cut, max(1 << 17, 4 * len(wanted)))):
+        places = encoded(items, wanted)[1]
+        totals[places[places < len(wanted)]] += counts[places < len(wanted)]
     return totals
 
 
@@ -79,13 +80,15 @@ def _through_shards(borders: Borders, shards: Sharded, recent: int, limits: Limi
     pruned = [number for number, each in enumerate(stretches) if number and each.threshold]
     totals, wanted = {}, NO_ITEMS
     if pruned:
-        wanted = union(joined(each.items for each in stretches[: pruned[-1]]), NO_ITEMS)[0]
+        wanted = encoded(joined(each.items for each in stretches[: pruned[-1]]))[0]
         tasks = [on_shard(number, partial(_shard_totals, wanted, cuts[number])) for number in pruned]
         totals = dict(zip(pruned, shards.backend.run(tasks), strict=True))
     borders = stretches[0]
     for number, later in enumerate(stretches[1:], 1):
-        later, counts = with_totals(later, wanted, totals[number]) if number in totals else (later, None)
-        borders = followed_by(borders, later, limits, counts)
+        if number in totals:
+            borders = followed_exactly(borders, later, wanted, totals[number], limits)
+        elif later.length:
+            borders = followed_by(borders, later, limits)
     return _State(borders, joined(state.recent for state in states))
 
 
@@ -115,9 +118,8 @@ class MaxFrequency(ItemSketch[_State]):
         capacity = checked_integer("capacity", default if capacity is None else capacity, k)
         super().__init__(_State(), k=k, min_window=min_window, threshold=float(threshold), capacity=capacity)
 
-    @property
-    def _patience(self) -> int:  # type: ignore[override]
-        return 2 * max(self.capacity, self.min_window)
+    def _patience(self, state: _State) -> int:
+        return max(self._limits.tile_items, 2 * self.min_window)
 
     @property
     def _limits(self) -> Limits:
@@ -136,13 +138,13 @@ class MaxFrequency(ItemSketch[_State]):
         # Only the windows behind the recent items may be pruned, and the batch puts them all behind.
         earlier = extended(state.borders, state.recent, self._limits)
         later = _through_shards(earlier, shards, self.min_window, self._limits)
-        joined([state.recent[:1], later.borders.items[:1], later.recent[:1]])  # It refuses mixed types.
+        check_alike([state.recent, later.borders.items, later.recent])
         return later
 
     def _merged(self, state: _State, other: _State) -> _State:
         if not other.borders.length:
             return self._with_recent(state.borders, state.recent, other.recent)
-        joined([state.recent[:1], other.recent[:1]])
+        check_alike([state.recent, other.recent])
         earlier = extended(state.borders, state.recent, self._limits)
         return _State(followed_by(earlier, other.borders, self._limits), other.recent)
 
@@ -169,8 +171,8 @@ class MaxFrequency(ItemSketch[_State]):
         k = self.k if k is None else checked_integer("k", k, 1)
         if len(recent) < window:
             return Top(NO_ITEMS, NO_ITEMS, True)
-        items, held, codes = union(borders.items, recent)
-        lately, owners = np.bincount(codes, minlength=len(items)), held[borders.codes]
+        items, codes = encoded(recent, borders.items)
+        lately, owners = np.bincount(codes, minlength=len(items)), borders.codes
         values = lately / window
         np.maximum.at(
             values, owners, (borders.counts + lately[owners]) / (borders.length + window - borders.starts)

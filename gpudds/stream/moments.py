@@ -14,7 +14,15 @@ from gpudds.linalg.prcomp import Prcomp, prcomp_of_factor
 from gpudds.linalg.scatter import check_not_constant, column_norms, factor_of, too_large
 from gpudds.runtime.arguments import checked_number
 from gpudds.runtime.blas import one_blas_thread
-from gpudds.stream.columns import Columns, common, matched, restored_columns, stored_columns
+from gpudds.stream.columns import (
+    Columns,
+    common,
+    matched,
+    restored_columns,
+    rows_to_wait_for,
+    small_rows,
+    stored_columns,
+)
 from gpudds.stream.sketch import Sketch, check_not_empty, option
 from gpudds.summaries.centre import Centre
 from gpudds.summaries.factor import Factor, merge_factors
@@ -55,7 +63,15 @@ class Moments(Sketch[_State]):
 
     def update(self, batch: Any, weights: Any = None) -> Self:
         """Add a batch of rows, in place. `weights` say how many times each counts."""
+        if weights is None:
+            return super().update(batch)
         return self._replace(partial(self._added, batch=batch, weights=weights))
+
+    def _patience(self, state: _State) -> int:
+        return rows_to_wait_for(state.columns)
+
+    def _small(self, state: _State, batch: Any) -> np.ndarray | None:
+        return small_rows(state.columns, batch, self._patience(state) // 4)
 
     def _added(self, state: _State, batch: Any, weights: Any = None) -> _State:
         batch, columns, _ = matched(state.columns, batch)

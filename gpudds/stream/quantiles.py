@@ -14,7 +14,15 @@ from gpudds.containers.observations import observations
 from gpudds.linalg.inputs import counted_rows
 from gpudds.runtime.arguments import checked_integer
 from gpudds.runtime.tiles import tiles
-from gpudds.stream.columns import Columns, common, matched, restored_columns, stored_columns
+from gpudds.stream.columns import (
+    Columns,
+    common,
+    matched,
+    restored_columns,
+    rows_to_wait_for,
+    small_rows,
+    stored_columns,
+)
 from gpudds.stream.kll import LEAST_K, MOST_K, Sketches, sketch_type
 from gpudds.stream.sketch import Sketch, check_not_empty, option
 
@@ -59,6 +67,12 @@ class Quantiles(Sketch[_State]):
         omits(nan_policy)
         super().__init__(_State(), k=checked_integer("k", k, LEAST_K, MOST_K), nan_policy=nan_policy)
         sketch_type()
+
+    def _patience(self, state: _State) -> int:
+        return rows_to_wait_for(state.columns)
+
+    def _small(self, state: _State, batch: Any) -> np.ndarray | None:
+        return small_rows(state.columns, batch, self._patience(state) // 4)
 
     def _added(self, state: _State, batch: Any) -> _State:
         batch, columns, _ = matched(state.columns, batch)

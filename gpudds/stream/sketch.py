@@ -15,12 +15,15 @@ S = TypeVar("S")
 FORMAT = 1
 """The version of what `_stored` gives. Raise it with any change to that, and go on reading the old ones."""
 
+MOST_WAITING = 1 << 14
+
 
 class _Held(NamedTuple):
     state: Any
     waiting: tuple[np.ndarray, Any] | None = None
     """Small batches that `state` has yet to take in, as a linked list with the latest first."""
     rows: int = 0
+    batches: int = 0
 
 
 class Sketch(ABC, Generic[S]):
@@ -29,9 +32,6 @@ class Sketch(ABC, Generic[S]):
     Its state is a value that is replaced and never changed. So a call that raises leaves the sketch as it
     was, and a query from another thread sees whole batches only, without making an update wait.
     """
-
-    _patience = 0
-    """Small batches wait until they have this many rows, so that the cost for each row stays constant."""
 
     _may_differ: ClassVar[tuple[str, ...]] = ()
     """The options that merged sketches need not share."""
@@ -52,12 +52,16 @@ class Sketch(ABC, Generic[S]):
     @abstractmethod
     def _restored(self, stored: dict[str, Any]) -> S: ...
 
+    @abstractmethod
+    def _patience(self, state: S) -> int:
+        """Small batches wait until they have this many rows, so that the cost of each row stays constant."""
+
+    @abstractmethod
     def _small(self, state: S, batch: Any) -> np.ndarray | None:
         """A copy of the batch, if it is short and certain to be accepted."""
-        return None
 
     def _settled_with(self, state: S, batches: list[np.ndarray]) -> S:
-        raise NotImplementedError
+        return self._added(state, np.concatenate(batches))
 
     def _settled(self, held: _Held) -> S:
         batches, link = [], held.waiting
@@ -97,8 +101,8 @@ class Sketch(ABC, Generic[S]):
             if small is None:
                 held = _Held(self._added(self._settled(held), batch))
             elif len(small):
-                held = _Held(held.state, (small, held.waiting), held.rows + len(small))
-                if held.rows >= self._patience:
+                held = _Held(held.state, (small, held.waiting), held.rows + len(small), held.batches + 1)
+                if held.rows >= self._patience(held.state) or held.batches >= MOST_WAITING:
                     held = _Held(self._settled(held))
             self._held = held
         return self

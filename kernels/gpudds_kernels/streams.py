@@ -5,6 +5,14 @@ import numpy as np
 from gpudds_kernels.operations import _load
 
 
+def numbered(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """An int64 tile's distinct values in order of appearance, and each element's place among them."""
+    bits = (2 * len(values) + 1).bit_length()
+    distinct, codes = np.empty(len(values), np.int64), np.empty(len(values), np.int64)
+    found = _load("cpu", "hulls").number_items(values, np.zeros(1 << bits, np.int32), bits, distinct, codes)
+    return distinct[:found], codes
+
+
 def counts_from_here(codes: np.ndarray, distinct: int) -> tuple[np.ndarray, np.ndarray]:
     """How often each element's code occurs from that element on, and each code's total. All are int64."""
     counts, totals = np.empty(len(codes), np.int64), np.zeros(distinct, np.int64)
@@ -19,6 +27,6 @@ def lower_hulls(
 
     Point j is (starts[j], -counts[j]), with the starts rising, and every hull ends at (end, 0).
     """
-    corners = np.zeros(len(codes), bool)
-    _load("cpu", "hulls").mark_corners(codes, starts, counts, end, np.full(distinct, -1), corners)
+    corners = np.empty(len(codes), bool)
+    _load("cpu", "hulls").mark_corners(codes, starts, counts, end, np.full(distinct, len(codes)), corners)
     return np.flatnonzero(corners)

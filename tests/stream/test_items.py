@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 
 import gpudds as gd
 from gpudds.stream import FrequentItems, MaxFrequency
-from gpudds.stream import items as items_module
 from gpudds_kernels.streams import lower_hulls
 from tests.stream.support import fed, max_frequencies, ranked, zipf
 
@@ -77,8 +76,7 @@ def test_shards_count_what_a_merge_has_forgotten():
 
 
 @pytest.mark.parametrize("window", [1, 3000])
-def test_long_streams_are_exact_by_default(window, monkeypatch):
-    monkeypatch.setattr(items_module, "TILE_ITEMS", 9000)
+def test_long_streams_are_exact_by_default(window):
     items = zipf(150_000, 1.05)
     expected = ranked(max_frequencies(items.tolist(), window), 10)
     first, second = (MaxFrequency(10, window).update(half) for half in np.split(items, 2))

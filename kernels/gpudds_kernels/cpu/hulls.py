@@ -1,4 +1,4 @@
-"""The lower convex hull of each item's cumulative count, with a stack for each item."""
+"""Number a tile's items, and find the lower convex hull of each one's cumulative count."""
 
 from typing import Any
 
@@ -7,6 +7,25 @@ from numba import types
 from numba.extending import register_jitable
 
 from gpudds_kernels.cpu.compiler import kernel, reads, writes
+
+
+@kernel(reads("i8"), writes("i4"), types.int64, writes("i8"), writes("i8"))
+def number_items(values: Any, table: Any, bits: int, distinct: Any, codes: Any) -> int:
+    """`table` is 2^bits zeros, more than the values. It holds codes plus 1, and so stays in the cache."""
+    mask, shift, found = np.uint64(len(table) - 1), np.uint64(64 - bits), 0
+    for i in range(len(values)):
+        mixed = np.uint64(values[i]) * np.uint64(0x9E3779B97F4A7C15)
+        slot = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9) >> shift
+        # A new value is written in advance, so that an empty slot needs no branch of its own.
+        distinct[np.uint64(found)] = values[i]
+        while True:
+            code = table[slot] - 1 if table[slot] else found
+            if distinct[np.uint64(code)] == values[i]:
+                break
+            slot = (slot + np.uint64(1)) & mask
+        table[slot], codes[i] = code + 1, code
+        found += code == found
+    return found
 
 
 @kernel(reads("i8"), writes("i8"), writes("i8"))
@@ -27,29 +46,23 @@ def _product_at_least(a: int, b: int, c: int, d: int) -> bool:
     return bool(np.int64(np.uint64(a) * np.uint64(b) - np.uint64(c) * np.uint64(d)) >= 0)
 
 
-@register_jitable(forceinline=True)
-def _popped(top: int, below: Any, starts: Any, counts: Any, start: int, count: int) -> int:
-    """The top of a stack, once the points that a new one hides are gone."""
-    while top >= 0 and below[np.uint64(top)] >= 0:
-        b = np.uint64(top)
-        a = np.uint64(below[b])
-        if not _product_at_least(
-            counts[a] - counts[b], start - starts[b], counts[b] - count, starts[b] - starts[a]
-        ):
-            break
-        top = below[b]
-    return top
-
-
 @kernel(reads("i8"), reads("i8"), reads("i8"), types.int64, writes("i8"), writes("?"))
 def mark_corners(codes: Any, starts: Any, counts: Any, end: int, tops: Any, corners: Any) -> None:
-    below = np.empty(len(codes), np.int64)
-    for i in range(len(codes)):
-        code = np.uint64(codes[i])
-        below[i] = _popped(tops[code], below, starts, counts, starts[i], counts[i])
-        tops[code] = i
-    for last in tops:
-        top = _popped(last, below, starts, counts, end, 0)
-        while top >= 0:
-            corners[top] = True
-            top = below[top]
+    """Each code has a stack of corners, which grows backwards from the end. `tops` starts at len(codes)."""
+    n = len(codes)
+    below = np.empty(n, np.int64)
+    for i in range(n - 1, -1, -1):
+        new = np.uint64(i)
+        code, start, count = np.uint64(codes[new]), starts[new], counts[new]
+        top = tops[code]
+        while top < n:
+            b = np.uint64(top)
+            c = np.uint64(min(below[b], n - 1))
+            later, rest = (starts[c], counts[c]) if below[b] < n else (end, 0)
+            if not _product_at_least(
+                count - counts[b], later - starts[b], counts[b] - rest, starts[b] - start
+            ):
+                break
+            corners[b] = False
+            top = below[b]
+        below[new], tops[code], corners[new] = top, i, True
