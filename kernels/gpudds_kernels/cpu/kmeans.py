@@ -14,7 +14,7 @@ from numba.extending import register_jitable
 from gpudds_kernels.cpu.blocks import VECTOR_BYTES
 from gpudds_kernels.cpu.compiler import kernel, reads, writes
 from gpudds_kernels.cpu.kmeans_measures import BLOCK_ROWS, add_difference, square_block, squared_distance
-from gpudds_kernels.cpu.kmeans_rows import GROUP, fetch_rows, read_group, read_row
+from gpudds_kernels.cpu.kmeans_rows import GROUP, even_pace, fetch_rows, read_group, read_row
 from gpudds_kernels.cpu.kmeans_screen import (
     BEST,
     BLOCK_CENTRES,
@@ -201,12 +201,18 @@ def _assign(
                 at + SQUARE * TABLE_ROW,
                 at + UNIT * TABLE_ROW,
             )
+            more = first + TILE_ROWS < count
+            ahead, pace = (
+                even_pace(source, rows + 8 * TILE_ROWS, TILE_ROWS, blocks * pairs) if more else (at, 0)
+            )
             for j in range(0, k, BLOCK_CENTRES):
-                if first + TILE_ROWS < count:
+                if more and not pace:
                     fetch_rows(source, rows + 8 * TILE_ROWS, TILE_ROWS, j // BLOCK_CENTRES * share, share)
                 block = address(words) + j // GROUP * pairs * VECTOR_BYTES + j % GROUP * 4
                 out = address(scores) + j * TABLE_ROW
-                score_block(address(tile), block, pairs, address(terms) + 8 * j, j, np.int32(error), at, out)
+                term = address(terms) + 8 * j
+                score_block(address(tile), block, pairs, term, j, np.int32(error), at, out, (ahead, pace))
+                ahead += pairs * pace
             for g in range(TILE_GROUPS):
                 bound_group(at + g * VECTOR_BYTES, units, np.float32(relative), np.float32(error))
 

@@ -256,6 +256,17 @@ def _number(typing: Any, numbers: Any, i: Any) -> Any:
 
 
 @register_jitable(inline="always")
+def even_pace(source: Any, rows: int, count: int, steps: int) -> tuple[int, int]:
+    """The address and pace at which `steps` prefetches cover some rows. The pace is 0 if they cannot."""
+    table, width = source
+    base, stride = _number(table, ADDRESS), _number(table, ROW_STRIDE)
+    low, size = _number(rows, 0) * stride, width * _number(table, COLUMN_STRIDE)
+    span = _number(rows, count - 1) * stride + size - low
+    fits = 0 < size <= stride and span <= min(steps * LINE, 2 * count * size)
+    return base + low, span // steps + 1 if fits else 0
+
+
+@register_jitable(inline="always")
 def fetch_rows(source: Any, rows: int, count: int, done: int, share: int) -> None:
     """Prefetch a share of the `count` row numbers at `rows`, or of their columns if those are gapless."""
     table, width = source

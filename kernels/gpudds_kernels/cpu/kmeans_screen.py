@@ -18,7 +18,7 @@ from numba.extending import intrinsic, register_jitable
 from gpudds_kernels.cpu.blocks import VECTOR_BYTES, _at
 from gpudds_kernels.cpu.compiler import TARGET
 from gpudds_kernels.cpu.kmeans_rows import F32, GROUP, call, gather, load, store
-from gpudds_kernels.cpu.simd import I32, I64, splat
+from gpudds_kernels.cpu.simd import I32, I64, emit_prefetch, splat
 
 SINGLES, WORDS = ir.VectorType(F32, GROUP), ir.VectorType(I32, GROUP)
 
@@ -119,20 +119,24 @@ def score_block(
     error: Any,
     table: Any,
     scores: Any,
+    ahead: Any,
 ) -> Any:
     """Score centres `first` onward for a tile's words, and update the table's best two scores.
 
-    `terms` has two float32 values for each centre: its least squared length, and -2 times its unit.
+    `terms` has two float32 values for each centre: its least squared length, and -2 times its unit. `ahead` is
+    (address, pace): each pair of columns prefetches one place, `pace` bytes after the last.
     """
 
     def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        tile, centres, pairs, terms, first, error, table, scores = arguments
+        tile, centres, pairs, terms, first, error, table, scores = arguments[:-1]
+        ahead, pace = cgutils.unpack_tuple(builder, arguments[-1])
         start, group_bytes = splat(builder, error, GROUP), builder.mul(pairs, I64(VECTOR_BYTES))
         sums = [
             [cgutils.alloca_once_value(builder, start) for _ in range(BLOCK_CENTRES)]
             for _ in range(TILE_GROUPS)
         ]
-        with cgutils.for_range_slice(builder, I64(0), group_bytes, I64(VECTOR_BYTES)) as (at, _):
+        with cgutils.for_range_slice(builder, I64(0), group_bytes, I64(VECTOR_BYTES)) as (at, pair):
+            emit_prefetch(builder, _at(builder, ahead, pair, pace))
             top = builder.add(tile, at)
             rows = [load(builder, WORDS, _at(builder, top, I64(g), group_bytes)) for g in range(TILE_GROUPS)]
             for j in range(BLOCK_CENTRES):
@@ -159,7 +163,8 @@ def score_block(
             for row, value in ((BEST, best), (SECOND, second), (NEAREST, nearest)):
                 store(builder, value, own, row * TABLE_ROW)
 
-    return types.void(*[types.int64] * 5, types.int32, types.int64, types.int64), build
+    pair_type = types.UniTuple(types.int64, 2)
+    return types.void(*[types.int64] * 5, types.int32, types.int64, types.int64, pair_type), build
 
 
 @intrinsic
