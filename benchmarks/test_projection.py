@@ -1,4 +1,4 @@
-"""Project PCA to many GPUs from the cost model. Only g, l and the merge are measured; the GPUs are assumed."""
+"""Project PCA to many GPUs from the cost model. g, l and the merge are measured; the GPUs are assumed."""
 
 import json
 import timeit
