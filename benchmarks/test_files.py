@@ -7,8 +7,7 @@ import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from time import perf_counter
-from timeit import repeat
+from timeit import timeit
 
 import numpy as np
 import pytest
@@ -70,29 +69,25 @@ def read(path, kind):
         return list(pool.map(_decode, path.iterdir()))
 
 
-def _seconds(function):
-    return np.median(repeat(function, number=1, repeat=3))
+def _seconds(*functions):
+    """In turns, so that each finds as much of the files in the page cache."""
+    return np.median([[timeit(function, number=1) for function in functions] for _ in range(3)], axis=0)
 
 
 def test_from_files(race, report, stored):
     path, kind = stored
     opener, work = getattr(gd, OPENERS[kind]), f"prcomp of {GB:g} GB, {kind}"
-    times = []
 
     def fit():
-        start = perf_counter()
-        result = gd.prcomp(opener(path), retx=False)
-        times.append(perf_counter() - start)
-        return result
+        return gd.prcomp(opener(path), retx=False)
 
     np.testing.assert_allclose(np.sum(race(work, "gpudds", fit, memory=False).sdev ** 2), COLUMNS, rtol=0.05)
-    reading = _seconds(partial(read, path, kind))
+    reading, ours = _seconds(partial(read, path, kind), fit)
     peak = run_script(f"""
         import gpudds as gd
         gd.prcomp(gd.{OPENERS[kind]}({str(path)!r}), retx=False)
         print(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1])""")
-    in_memory = _seconds(partial(gd.prcomp, gd.asarray(opener(path)).persist(), retx=False))
-    ours = np.median(times[1:])
+    [in_memory] = _seconds(partial(gd.prcomp, gd.asarray(opener(path)).persist(), retx=False))
     report(
         work,
         f"{ours:.3g} s, against {reading:.3g} s to read it and {in_memory:.3g} s in memory: "
