@@ -10,8 +10,6 @@ from gpudds_kernels.operations import _kernels
 BYTE_BINS = 255
 """The most bins of a feature that takes one byte. One more code stands for a missing value."""
 
-MOST_BINS = 4095
-
 NODE = np.dtype([("threshold", "f8"), ("left", "i4"), ("question", "i4")], align=True)
 """`question` is twice the feature, plus 1 if a missing value goes right. The right child follows the left.
 

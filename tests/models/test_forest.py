@@ -49,6 +49,7 @@ def test_is_as_accurate_as_scikit_learn_on_real_data(ours, load):
 
 
 @pytest.mark.backends
+@pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
 @pytest.mark.parametrize(("kind", "y"), [(Classifier, LABELS), (Regressor, Y)])
 def test_one_seed_gives_one_forest_on_any_layout(kind, y, monkeypatch, small_tiles):
     monkeypatch.setattr(binning, "SAMPLE_ROWS", (300, 300))
@@ -180,6 +181,12 @@ def test_class_weights_balance_the_classes(class_weight, bootstrap, within):
     assert np.mean([tree.tree_.value[0, 0, 1] for tree in model]) == pytest.approx(0.5, abs=within)
 
 
+@pytest.mark.parametrize("weight", [2.0**-700, 3, 2.0**700])
+def test_equal_weights_of_any_size_change_no_split(weight):
+    model = Regressor(1, bootstrap=False, max_depth=4, random_state=0)
+    assert_same(model.fit(X, Y, weight).apply(X), model.fit(X, Y).apply(X))
+
+
 def test_max_features_limits_each_split():
     def root_features(wanted):
         model = Classifier(60, max_features=wanted, max_depth=1, random_state=0).fit(X, X[:, 2] > 0.5)
@@ -241,7 +248,7 @@ def spoiled(values, place, value):
         (Regressor, {"bootstrap": False, "oob_score": True}, (X, Y), "oob_score needs bootstrap"),
         (Regressor, {"bootstrap": False, "max_samples": 5}, (X, Y), "max_samples needs bootstrap"),
         (Regressor, {"max_features": 1.5}, (X, Y), "max_features must be"),
-        (Regressor, {"max_bins": 5000}, (X, Y), "max_bins must be from 2 to 4095"),
+        (Regressor, {"max_bins": 50_000}, (X, Y), "max_bins must be from 2 to 16383"),
         (Regressor, {"n_estimators": 0}, (X, Y), "n_estimators must be"),
         (Regressor, {"n_jobs": 0}, (X, Y), "n_jobs must not be 0"),
         (Regressor, {"monotonic_cst": [1]}, (X, Y), "each of the 6 features"),

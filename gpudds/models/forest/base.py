@@ -20,7 +20,7 @@ from gpudds.models.forest.bagging import Bag, new_bag, number_of_draws
 from gpudds.models.forest.binning import check_size, choose_binning, gathered_codes
 from gpudds.models.forest.exporting import Estimators, paths
 from gpudds.models.forest.growing import Crew, Member, Plan, processors
-from gpudds.models.forest.reading import gathered_targets, gathered_weights, on_host
+from gpudds.models.forest.reading import gathered_targets, gathered_weights, on_host, within_range
 from gpudds.runtime.arguments import checked_choice, checked_flag, checked_integer, checked_number
 from gpudds.runtime.backend import Backend
 from gpudds_kernels.cpu.tree_state import Training
@@ -95,10 +95,9 @@ class Forest(MultiOutputMixin, BaseEstimator, ABC):
         training = Training(
             codes, bins.first_plane, bins.first_bin, bins.lows, bins.highs, targets.values, directions
         )
-        bag = new_bag(codes, targets.values, targets.weights, draws) if self.bootstrap else None
-        return Plan(
-            training, rules, key, bag, None if bag else targets.weights, targets.balance_each_tree, alpha
-        )
+        weights = within_range(targets.weights)
+        bag = new_bag(codes, targets.values, weights, draws) if self.bootstrap else None
+        return Plan(training, rules, key, bag, None if bag else weights, targets.balance_each_tree, alpha)
 
     def _out_of_bag(
         self, rows: Observations, targets: Targets, members: list[Member], crew: Crew

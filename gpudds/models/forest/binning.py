@@ -11,16 +11,17 @@ from gpudds.containers import layout
 from gpudds.containers.darray import Names
 from gpudds.containers.observations import Observations
 from gpudds.models.forest.reading import check_no_infinity, dense_tiles
+from gpudds.models.forest.settings import MOST_BINS
 from gpudds.runtime.backend import Backend, Task
 from gpudds_kernels.arrays import namespace, to_host
 from gpudds_kernels.cpu.bins import choose_bins
-from gpudds_kernels.forest_operations import BYTE_BINS, MOST_BINS, Binning, bin_rows
+from gpudds_kernels.forest_operations import BYTE_BINS, Binning, bin_rows
 
 SAMPLE_VALUES = 1 << 24
 SAMPLE_ROWS = (1 << 11, 1 << 17)
 """The cuts come from as many rows as make `SAMPLE_VALUES`, within these limits."""
 
-REPEATS = 8
+REPEATS, MOST_LEVELS = 8, 4095
 """A feature whose values each come this often on average is discrete: its neighbours may be unrelated."""
 
 FEW_FEATURES = 4
@@ -73,7 +74,7 @@ def _bins_of(samples: list[np.ndarray], features: slice, max_bins: int | None) -
     distinct = np.count_nonzero(ordered[:, 1:] > ordered[:, :-1], axis=1) + 1
     most = np.minimum(distinct, max_bins or (MOST_BINS if samples[0].shape[1] <= FEW_FEATURES else BYTE_BINS))
     if max_bins is None:
-        most = np.where(distinct <= min(ordered.shape[1] // REPEATS, MOST_BINS), distinct, most)
+        most = np.where(distinct <= min(ordered.shape[1] // REPEATS, MOST_LEVELS), distinct, most)
     edges, first_bin = np.empty((3, most.sum())), np.empty(len(ordered) + 1, np.int64)
     choose_bins(ordered, most, *edges, first_bin)
     return np.diff(first_bin), *edges[:, : first_bin[-1]]

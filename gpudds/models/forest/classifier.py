@@ -32,7 +32,7 @@ class RandomForestClassifier(ClassifierMixin, Forest):
     """A random forest with the parameters and attributes of scikit-learn's `RandomForestClassifier`.
 
     The features are binned once, and the trees grow on CPUs, divided among the workers. `max_bins` is the
-    most bins for a feature, up to 4095; "auto" gives 255, and more to discrete features and narrow data.
+    most bins for a feature, up to 16383; "auto" gives 255, and more to discrete features and narrow data.
     `n_jobs=None` uses every worker. Per-row results are NumPy arrays for a table, and otherwise in the
     input's kind. See docs/forests.md.
     """

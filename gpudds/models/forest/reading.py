@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from math import prod
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -74,8 +75,17 @@ def check_targets(targets: np.ndarray, good: np.ndarray, requirement: str) -> No
 def gathered_weights(rows: Observations, weights: Any) -> np.ndarray | None:
     if weights is None:
         return None
+    if isinstance(weights, Real):
+        weights = np.full(rows.n, weights)
     checked_weights(rows, weights)
     values = on_host(weights).astype(np.float64).reshape(-1)
     if not values.any():
         raise ValueError("sample_weight is all zero: at least one weight must be above zero")
     return values
+
+
+def within_range(weights: np.ndarray | None) -> np.ndarray | None:
+    """Scores hold fourth powers of weights, so very large or small ones are relative to the greatest."""
+    if weights is None or 1e-9 < weights.max() < 1e9:
+        return weights
+    return weights / weights.max()

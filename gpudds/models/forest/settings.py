@@ -8,8 +8,8 @@ import numpy as np
 
 from gpudds.runtime.arguments import checked_choice, checked_integer, checked_number
 from gpudds_kernels.cpu.tree_state import Rules
-from gpudds_kernels.forest_operations import MOST_BINS
 
+MOST_BINS = (1 << 14) - 1
 UNLIMITED = 1 << 40
 
 
