@@ -248,7 +248,7 @@ def _assign(
                 labels[row], weight = new, weights[row] if len(weights) else 1.0
                 moved += weight > 0
                 for side in range(2):
-                    j, change = new if side else old, weight if side else -weight
+                    j, change = int(new if side else old), weight if side else -weight
                     if measures and j >= 0:
                         centre, total = address(centres) + j * size, address(sums) + j * size
                         square = add_difference(address(values), centre, size, change, total)

@@ -123,8 +123,8 @@ def score_block(
 ) -> Any:
     """Score centres `first` onward for a tile's words, and update the table's best two scores.
 
-    `terms` has two float32 values for each centre: its least squared length, and -2 times its unit. `ahead` is
-    (address, pace): each pair of columns prefetches one place, `pace` bytes after the last.
+    `terms` has two float32 values for each centre: its least squared length, and -2 times its unit. `ahead`
+    is (address, pace): each pair of columns prefetches one place, `pace` bytes after the last.
     """
 
     def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
