@@ -85,6 +85,8 @@ class FrameRows:
         return cls(frame, dtype, table.shape[:1] if one_column else table.shape)
 
     def __getitem__(self, rows: slice) -> "FrameRows":
+        if rows.indices(self.shape[0]) == (0, self.shape[0], 1):
+            return self
         frame = self._frame.iloc[rows] if _is_pandas(self._frame) else self._frame[rows]
         return FrameRows(frame, self._own_dtype, (len(frame), *self.shape[1:]))
 
@@ -125,7 +127,7 @@ def like_frame(original: Any, values: np.ndarray, names: Sequence[str]) -> Any:
     """A table of the same library as `original`, with its row labels."""
     import narwhals as nw
 
-    table = as_table(original)[0]
-    if _is_pandas(frame := table.to_native()):
+    frame = original if _is_pandas(original) else as_table(original)[0].to_native()
+    if _is_pandas(frame):
         return sys.modules["pandas"].DataFrame(values, frame.index, list(names), copy=False)
-    return nw.from_numpy(values, list(names), backend=table.implementation).to_native()
+    return nw.from_numpy(values, list(names), backend=as_table(frame)[0].implementation).to_native()
