@@ -4,7 +4,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from sklearn import datasets, ensemble
+from sklearn import datasets, ensemble, metrics
 
 import gpudds as gd
 
@@ -29,7 +29,7 @@ def friedman(n, p):
 def skewed(n):
     """The response follows the long tails, where quantile bins are widest."""
     rng = np.random.default_rng(0)
-    x = rng.lognormal(0, 1, (n + HELD_OUT, 10))
+    x = rng.lognormal(0, 1.5, (n + HELD_OUT, 10))
     return x, x[:, 0] + x[:, 1] * np.log(x[:, 2]) + rng.normal(size=len(x))
 
 
@@ -105,6 +105,12 @@ def fit(work, name):
     return model
 
 
+def held_out(work, model):
+    """On the skewed case a few rows decide R^2, which moves by 0.1 between seeds. Absolute errors do not."""
+    x, y = data(work)[2:]
+    return metrics.d2_absolute_error_score(y, model.predict(x)) if "skewed" in work else model.score(x, y)
+
+
 @pytest.fixture(autouse=True)
 def two_threads():
     with gd.use_backend("threads", workers=2, device="cpu"):
@@ -116,11 +122,11 @@ def two_threads():
 def test_fit(race, report, work, name):
     data(work)
     model = race(f"forest fit: {work}", name, lambda: fit(work, name), WORKS[work][-1], memory=False)
-    score = model.score(*data(work)[2:])
+    score = held_out(work, model)
     report(f"held-out score of {name}, {work}", f"{score:.4f}")
     if name == "gpudds" and (peer := _fitted.get((work, "scikit-learn"))):
         # On a few thousand rows, two of scikit-learn's own seeds differ by more than half a point.
-        assert score > peer.score(*data(work)[2:]) - (0.005 if len(data(work)[1]) >= 20_000 else 0.02)
+        assert score > held_out(work, peer) - (0.005 if len(data(work)[1]) >= 20_000 else 0.02)
 
 
 @pytest.mark.parametrize("name", ["scikit-learn", "gpudds"])
