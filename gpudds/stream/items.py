@@ -3,7 +3,6 @@
 Items are kept as int64, as uint64, or as objects: strings, or integers that fit neither type together.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import count
@@ -27,7 +26,7 @@ from gpudds.runtime.tiles import as_array
 from gpudds.runtime.worker import check_cancelled
 from gpudds.stream.sketch import Sketch
 from gpudds_kernels.arrays import activated, device_of, is_array, namespace, to_host
-from gpudds_kernels.streams import numbered
+from gpudds_kernels.streams import numbered, numbered_words
 
 S = TypeVar("S")
 
@@ -142,6 +141,8 @@ def item_tiles(shard: Any, start: int, stop: int, step: int) -> Iterator[Any]:
 def _encoded_objects(items: Any) -> tuple[np.ndarray, np.ndarray]:
     firsts: dict[Any, int] = {}
     try:
+        if len(items) and isinstance(items[0], str) and (words := numbered_words(items)):
+            return checked(_objects(items)[words[0]]), words[1]
         first_of = np.fromiter(map(firsts.setdefault, items, count()), np.int64, len(items))
     except TypeError:
         raise _refusal(items) from None
@@ -172,14 +173,8 @@ def counted(tile: Any) -> tuple[np.ndarray, np.ndarray]:
         with activated(device_of(tile)):
             items, counts = namespace(tile).unique(tile, return_counts=True)
         return checked(to_host(items)), to_host(counts)
-    if hasattr(tile, "iloc"):
-        items, codes = factorize_labels(tile)
-        return checked(items), np.bincount(codes)
-    try:
-        counter = Counter(tile if isinstance(tile, list) else tile.tolist())
-    except TypeError:
-        raise _refusal(tile) from None
-    return checked(_objects(counter)), np.fromiter(counter.values(), np.int64, len(counter))
+    items, codes = encoded(tile)
+    return items, np.bincount(codes)
 
 
 def stored_items(items: np.ndarray) -> Any:

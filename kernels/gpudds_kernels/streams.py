@@ -1,16 +1,32 @@
 """The kernels behind the stream sketches. Each step depends on the one before, so they run on the host."""
 
+from collections.abc import Callable, Sequence
+
 import numpy as np
 
 from gpudds_kernels.operations import _load
 
 
+def _numbered(kernel: Callable[..., int], count: int, *items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    bits = (2 * count + 1).bit_length()
+    distinct, codes = np.empty(count, np.int64), np.empty(count, np.int64)
+    return distinct[: kernel(*items, np.zeros(1 << bits, np.int32), bits, distinct, codes)], codes
+
+
 def numbered(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """An int64 tile's distinct values in order of appearance, and each element's place among them."""
-    bits = (2 * len(values) + 1).bit_length()
-    distinct, codes = np.empty(len(values), np.int64), np.empty(len(values), np.int64)
-    found = _load("cpu", "hulls").number_items(values, np.zeros(1 << bits, np.int32), bits, distinct, codes)
-    return distinct[:found], codes
+    return _numbered(_load("cpu", "hulls").number_items, len(values), values)
+
+
+def numbered_words(words: Sequence[str]) -> tuple[np.ndarray, np.ndarray] | None:
+    """`numbered`, with the place of each distinct string's first occurrence. None if one holds a NUL."""
+    text = np.frombuffer("\0".join(words).encode("utf-8", "surrogatepass") + b"\0", np.uint8)
+    ends = np.flatnonzero(text == 0)
+    return (
+        _numbered(_load("cpu", "hulls").number_words, len(ends), text, ends)
+        if len(ends) == len(words)
+        else None
+    )
 
 
 def counts_from_here(codes: np.ndarray, distinct: int) -> tuple[np.ndarray, np.ndarray]:

@@ -136,6 +136,7 @@ WORDS = ["b", "a", "é", "a", "", "b\0", "a"]
         [np.array([2**64 - 1, 2**63, 2**64 - 1], np.uint64), np.array([1, 2], np.int8), [-1, 2**70], [2**63]],
         [[2**63, 1], [-1, 2**63 + 1, -1]],
         [np.array([2**60 + 1, 2**60, 2**60 + 1], ">i8"), range(3), (1, np.int16(2)), np.array([True])],
+        [["ab", "a", "", "abc", "\ud800", "ab", ""], ["a", "é", "abc"]],
         [WORDS, np.array(WORDS[:4]), np.array(WORDS, np.dtypes.StringDType()), list(np.array(["a"]))],
     ],
 )

@@ -28,6 +28,33 @@ def number_items(values: Any, table: Any, bits: int, distinct: Any, codes: Any) 
     return found
 
 
+@kernel(reads("u1"), reads("i8"), writes("i4"), types.int64, writes("i8"), writes("i8"))
+def number_words(text: Any, ends: Any, table: Any, bits: int, firsts: Any, codes: Any) -> int:
+    """`number_items`, for the words that end at `ends`. Each ends with a zero byte, and has no other."""
+    mask, shift, found = np.uint64(len(table) - 1), np.uint64(64 - bits), 0
+    hashes, start = np.empty(len(ends), np.uint64), 0
+    for i in range(len(ends)):
+        mixed = np.uint64(0xCBF29CE484222325)  # FNV-1a
+        for j in range(start, ends[i]):
+            mixed = (mixed ^ np.uint64(text[np.uint64(j)])) * np.uint64(0x100000001B3)
+        slot, code = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9) >> shift, found
+        while table[slot]:
+            held = np.uint64(table[slot] - 1)
+            if hashes[held] == mixed:
+                j, other = start, ends[firsts[held] - 1] + 1 if firsts[held] else 0
+                while j <= ends[i] and text[np.uint64(j)] == text[np.uint64(other + j - start)]:
+                    j += 1
+                if j > ends[i]:
+                    code = table[slot] - 1
+                    break
+            slot = (slot + np.uint64(1)) & mask
+        if code == found:
+            table[slot], hashes[found], firsts[found] = found + 1, mixed, i
+            found += 1
+        codes[i], start = code, ends[i] + 1
+    return found
+
+
 @kernel(reads("i8"), writes("i8"), writes("i8"))
 def count_backwards(codes: Any, counts: Any, totals: Any) -> None:
     for i in range(len(codes) - 1, -1, -1):
