@@ -4,6 +4,7 @@ import hashlib
 import pickle
 import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
@@ -199,3 +200,11 @@ def test_pipeline(race, report, benchmark, who):
         measured = len(source) / benchmark.stats.stats.median
         miss = f"{measured / predicted - 1:+.1%}, 20% allowed"
         report("Pipeline", f"{measured:.1f} items/s, predicted {predicted:.1f} ({miss})")
+        start = time.perf_counter()
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(lambda step: list(map(step, source)), [first_step, second_step]))
+        ceiling = len(source) / (time.perf_counter() - start)
+        report(
+            "The same steps in two unconnected threads, the most that the cores gave",
+            f"{ceiling:.1f} items/s",
+        )
