@@ -15,6 +15,8 @@ from gpudds.summaries.moments import Moments
 PARTIAL_FROM = 200
 """From this size on, it pays to ask LAPACK for a few eigenvectors alone."""
 
+RESOLUTION = 1e-13
+"""The accuracy contract cannot tell a singular value below this share of the largest from zero."""
 
 Keep = Callable[[np.ndarray], int]
 """How many axes to keep, given all the singular values."""
@@ -46,6 +48,14 @@ class Axes(NamedTuple):
     """Of the unscaled rows, where the route made one."""
     dropped: float | None = None
     """For "truncated": no squared singular value falls short by more than the square of this."""
+    rest: float | None = None
+    """The norm of the singular values that are left out, where a difference of squares could lose it."""
+
+    def remainder(self) -> float:
+        """The norm of the singular values that are left out."""
+        if self.rest is not None:
+            return self.rest
+        return self.norm * sqrt(max(1 - (norm(self.singular_values) / (self.norm or 1.0)) ** 2, 0.0))
 
 
 def axis_signs(vectors: np.ndarray) -> np.ndarray:
@@ -66,8 +76,11 @@ def about(own: Centre, point: np.ndarray | None) -> tuple[Centre, np.ndarray]:
     return Centre.at(point, own.rows), sqrt(own.rows) * ((own.origin - point) + own.offset)[None]
 
 
-def trusted_eigenpairs(gram: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray] | None:
-    """A Gram matrix's leading singular values and `count` vectors. None if rounding has spoilt the last."""
+def trusted_eigenpairs(gram: np.ndarray, count: int, zeros: int = 0) -> tuple[np.ndarray, np.ndarray] | None:
+    """A Gram matrix's leading singular values and `count` vectors. `zeros` values are known to vanish.
+
+    None if rounding has spoilt the last value, or the sum of those that follow it.
+    """
     size, (least, largest) = len(gram), extremes(gram.diagonal())
     if not SAFE_SQUARES[0] < largest < SAFE_SQUARES[1] or (
         count == size and least <= LEAST_EIGENVALUE * largest
@@ -82,11 +95,13 @@ def trusted_eigenpairs(gram: np.ndarray, count: int) -> tuple[np.ndarray, np.nda
         values, vectors = np.linalg.eigh(gram)
     if len(values) < count or values[-count] <= LEAST_EIGENVALUE * values[-1]:
         return None
+    if count < size - zeros and gram.trace() - values[-count:].sum() <= LEAST_EIGENVALUE * values[-1]:
+        return None
     return np.sqrt(values[::-1][:count]), vectors[:, ::-1][:, :count]
 
 
 def axes_of_moments(moments: Moments, scale: np.ndarray | None, count: int) -> Axes | None:
-    """The usual case. None if one of the first `count` eigenvalues is too small to trust."""
+    """The usual case. None if the eigenvalues are too small to trust."""
     matrix = moments.scatter
     if scale is not None:
         with np.errstate(all="ignore"):
@@ -110,13 +125,14 @@ def right_pairs(factor: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]
         factor = np.vstack([factor, np.zeros((count - len(factor), factor.shape[1]))])
     # LAPACK is faster on a tall matrix than on its wide transpose.
     vectors, values, _ = np.linalg.svd(factor.T, full_matrices=False)
-    return values, vectors
+    return np.abs(values), vectors  # LAPACK may give -0.
 
 
 def axes_of_factor(factor: np.ndarray, standard: Standard, count: int, method: str) -> Axes:
     """`factor.T @ factor` is the unscaled scatter about the standard's centre."""
     values, vectors = right_pairs(standard.divided(factor.T).T, count)
-    return Axes(values[:count], settle_signs(vectors[:, :count]), standard, method, norm(values))
+    leading = settle_signs(vectors[:, :count])
+    return Axes(values[:count], leading, standard, method, norm(values), rest=norm(values[count:]))
 
 
 def axes_of_summary(factor: Factor, count: int) -> Axes:

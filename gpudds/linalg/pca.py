@@ -11,14 +11,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpudds.bsp.mapping import map_merge
 from gpudds.containers.observations import Observations
-from gpudds.linalg.axes import Axes, axes_of_summary
+from gpudds.linalg.axes import RESOLUTION, Axes, axes_of_summary
+from gpudds.linalg.dimension import by_evidence, by_share
 from gpudds.linalg.estimators import estimator_rows, for_output, record_features, result_dtype, seed_of
 from gpudds.linalg.inputs import check_weights_exceed_one, counted_rows, read_rows
 from gpudds.linalg.iterative import RESIDUAL, Search
-from gpudds.linalg.likelihood import Gaussian
+from gpudds.linalg.likelihood import Gaussian, residual_norm
 from gpudds.linalg.projection import fill_rows, numbered, project_rows
 from gpudds.linalg.routes import APPROXIMATE, principal_axes
-from gpudds.linalg.scatter import UnitGram, factor_of, norm
+from gpudds.linalg.scatter import LEAST_EIGENVALUE, UnitGram, factor_of
 from gpudds.runtime.arguments import checked_choice, checked_flag, checked_integer, checked_number
 from gpudds.runtime.blas import one_blas_thread
 from gpudds.runtime.worker import make_resident
@@ -36,6 +37,10 @@ _SOLVERS = {
     "randomized": "randomized",
     "truncated": "truncated",
 }
+
+
+def _score_names(count: int) -> list[str]:
+    return [f"pca{k}" for k in range(count)]
 
 
 def _restore(matrix: np.ndarray, mean: np.ndarray, tile: Array, out: Array) -> None:
@@ -116,12 +121,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         wanted = self.n_components
         if wanted is None or isinstance(wanted, Integral):
             return len(values) if wanted is None else int(wanted)
-        if wanted == "mle":
-            from sklearn.decomposition._pca import _infer_dimension
-
-            return int(_infer_dimension(values**2 / max(samples - 1, 1), samples))
-        shares = (values / (norm(values) or 1.0)) ** 2
-        return min(int(shares.cumsum().searchsorted(float(wanted), "right")) + 1, len(values))
+        return by_evidence(values, samples) if wanted == "mle" else by_share(values, float(wanted))
 
     def _finish(self, axes: Axes, rows_seen: int, dropped: int) -> None:
         centre, values = axes.standard.centre, axes.singular_values
@@ -133,13 +133,14 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
             raise ValueError(f"the data is too {fault}: its variances leave float64's range; rescale it")
         shares = (values / (axes.norm or 1.0)) ** 2
         k, rank = self._chosen(centre.rows, values), min(rows_seen, len(axes.vectors))
-        rest = variances[k:].sum() if len(values) >= rank else max(total - variances[:k].sum(), 0.0)
+        rest = variances[k:].sum() + (axes.remainder() ** 2 / degrees if len(values) < rank else 0.0)
+        dimensions = min(max(rows_seen, centre.rows), len(axes.vectors))  # Weights stand for repeated rows.
         self.n_components_, self.n_samples_, self.n_dropped_ = k, rows_seen, dropped
         self.n_samples_seen_ = centre.rows
         self.components_ = axes.vectors[:, :k].T.copy()
         self.singular_values_, self.explained_variance_ = values[:k].copy(), variances[:k].copy()
         self.explained_variance_ratio_ = shares[:k].copy()
-        self.noise_variance_ = float(rest / (rank - k)) if k < rank else 0.0
+        self.noise_variance_ = float(rest / (dimensions - k)) if k < rank else 0.0
         self.error_bound_ = None if axes.dropped is None else axes.dropped**2 / degrees
         self.mean_, self.method_ = centre.mean, axes.method
         self._centre, self._summary = centre, axes.summary
@@ -157,6 +158,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         axes = principal_axes(
             rows, None, False, method, count if count is None else max(count, 1), search, keep
         )
+        if axes.method == "iterative" and not rows.sparse and axes.remainder() < 1e-3 * axes.norm:
+            axes = axes._replace(rest=residual_norm(rows, axes))
         self._finish(axes, rows.n, rows.n_dropped)
         record_features(self, given)
         return given
@@ -169,12 +172,15 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     def fit_transform(self, X: Any, y: Any = None, *, weights: Any = None) -> Any:
         return self._scores(self._fit(X, weights))
 
-    def _factor_so_far(self) -> Factor:
+    def _factor_so_far(self, count: int | None) -> Factor:
         if isinstance(self._summary, Moments):
-            return Factor(self._summary.centre, UnitGram(self._summary.scatter).factor())
-        if self._summary is not None:
+            gram = UnitGram(self._summary.scatter)
+            no_more = self._complete or (count is not None and count <= self.n_components_)
+            if no_more or gram.exceeds(LEAST_EIGENVALUE):
+                return Factor(self._summary.centre, gram.factor())
+        elif self._summary is not None:
             return self._summary
-        if self._complete and self.n_components_ == min(self.n_samples_, self.n_features_in_):
+        elif self._complete and self.n_components_ == min(self.n_samples_, self.n_features_in_):
             return Factor(self._centre, self.singular_values_[:, None] * self.components_)
         raise ValueError(
             "this fit kept only its leading components, so partial_fit cannot go on from it exactly; "
@@ -193,7 +199,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         rows = counted_rows(given, weights, self.nan_policy, least_rows=0 if fitted else 1)
         with one_blas_thread:
             factor = merge_factors(
-                self._factor_so_far() if fitted else None, factor_of(rows) if rows.n else None
+                self._factor_so_far(count) if fitted else None, factor_of(rows) if rows.n else None
             )
         assert factor is not None
         seen = rows.n + (self.n_samples_ if fitted else 0)
@@ -213,13 +219,13 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return self._centre if np.array_equal(self.mean_, self._centre.mean) else Centre.at(self.mean_)
 
     def _deviations(self) -> np.ndarray:
-        """What whitening divides by. The floor keeps the scores of a component with no variance finite."""
+        """What whitening divides by. Infinite for a component that is only rounding, so its scores are 0."""
         deviations = np.sqrt(self.explained_variance_)
-        return deviations.clip(np.finfo(float).eps * (deviations.max(initial=0.0) or 1.0))
+        return np.where(deviations > RESOLUTION * deviations.max(initial=0.0), deviations, np.inf)
 
     def _scores(self, rows: Observations) -> Any:
         matrix = self.components_.T / self._deviations() if self.whiten else self.components_.T
-        names = [f"pca{k}" for k in range(matrix.shape[1])]
+        names = _score_names(matrix.shape[1])
         return project_rows(
             for_output(self, rows), self._own_centre(), matrix, names, self.nan_policy, result_dtype(rows)
         )
@@ -234,7 +240,9 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         rows = read_rows(X, least_rows=0)
         if rows.ndim != 2 or rows.p != self.n_components_:
             raise ValueError(f"X must be a matrix of {self.n_components_} scores for each row, not {rows.p}")
-        matrix = self.components_ * self._deviations()[:, None] if self.whiten else self.components_
+        if set(rows.names or ()) == set(own := _score_names(rows.p)):
+            rows = read_rows(X, 0, own)
+        matrix = self.components_ * (np.sqrt(self.explained_variance_)[:, None] if self.whiten else 1.0)
         names = list(getattr(self, "feature_names_in_", numbered("x", self.n_features_in_)))
         fill = partial(_restore, matrix, self.mean_)
         return fill_rows(

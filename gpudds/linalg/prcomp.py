@@ -148,7 +148,9 @@ class Prcomp:
 def _flag_or_vector(name: str, value: Any, rows: Observations) -> np.ndarray | bool:
     if value is None or isinstance(value, bool | np.bool_):
         return bool(value)
-    if rows.names and hasattr(value, "keys") and set(value.keys()) == set(rows.names):
+    if rows.names and hasattr(value, "keys") and not (keys := set(value.keys())).isdisjoint(rows.names):
+        if missing := [column for column in rows.names if column not in keys]:
+            raise ValueError(f"{name} has no value for column {missing[0]!r}")
         value = [value[column] for column in rows.names]
     vector = to_host(local_data(value)[0] if np.ndim(value) else np.asarray(value))
     if vector.shape != (rows.p,) or vector.dtype.kind not in "iuf" or not np.isfinite(vector).all():

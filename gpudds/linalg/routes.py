@@ -21,6 +21,7 @@ from gpudds.linalg.scatter import (
     moments_of,
     norm,
     squares_are_safe,
+    too_large,
 )
 from gpudds.linalg.standard import SCALED, standardise
 from gpudds.linalg.wide import wide_axes
@@ -45,12 +46,15 @@ def from_factor(
     count: int,
     method: str,
 ) -> Axes:
-    centre, extra = about(own.centre, point)
-    factor = np.vstack([own.r, extra]) if len(extra) else own.r
-    if scale is True:
-        scale = column_norms(factor) / sqrt(rows.count - 1)
-        check_not_constant(rows, scale, SCALED)
-    standard = Standard(centre, scale if isinstance(scale, np.ndarray) else None)
+    with np.errstate(all="ignore"):
+        centre, extra = about(own.centre, point)
+        factor = np.vstack([own.r, extra]) if len(extra) else own.r
+        if scale is True:
+            scale = column_norms(factor) / sqrt(rows.count - 1)
+            check_not_constant(rows, scale, SCALED)
+        standard = Standard(centre, scale if isinstance(scale, np.ndarray) else None)
+        if not np.isfinite(standardised := standard.divided(factor.T)).all():
+            raise too_large(rows, standardised.T)
     return axes_of_factor(factor, standard, count, method)._replace(summary=own)
 
 
@@ -103,7 +107,8 @@ def _truncated_axes(
     leading = map_merge(shards, partial(_leading_pairs, count, standard.scale), _merge_leading)
     assert leading.factor is not None
     factor = np.vstack([leading.factor.r, about(leading.factor.centre, point)[1]])
-    return axes_of_factor(factor, standard, count, "truncated")._replace(norm=size, dropped=leading.dropped)
+    axes = axes_of_factor(factor, standard, count, "truncated")
+    return axes._replace(norm=size, dropped=leading.dropped, rest=None)
 
 
 def principal_axes(
@@ -134,4 +139,5 @@ def principal_axes(
             axes = _tall_axes(rows, point, scale, count, REFINE.get(method))
         else:
             axes = wide_axes(rows, point, scale, count, REFINE.get(method), keep)
-        return axes or from_factor(rows, householder_factor(rows), point, scale, count, "qr")
+        axes = axes or from_factor(rows, householder_factor(rows), point, scale, count, "qr")
+    return axes._replace(dropped=0.0) if method == "truncated" else axes

@@ -14,7 +14,7 @@ from gpudds.linalg.axes import Axes, Keep, Standard, right_pairs, settle_signs, 
 from gpudds.linalg.inputs import column_shards, local_rows
 from gpudds.linalg.orthogonal import thin_qr
 from gpudds.linalg.projection import project_rows
-from gpudds.linalg.scatter import gram_factor, moments_about_zero
+from gpudds.linalg.scatter import gram_factor, moments_about_zero, norm
 from gpudds.linalg.standard import standardise
 from gpudds.runtime.backend import Task
 from gpudds.runtime.sharded import Sharded, contiguous_owners
@@ -155,15 +155,18 @@ def wide_axes(
         return None
     variables = _standardised(variables, found[0], weights)
     moments = moments_about_zero(variables)
-    rank = min(count, rows.n - (point is None))  # Centring takes one dimension away.
-    pairs, method = None if refine else trusted_eigenpairs(moments.scatter, rank), "covariance"
+    zeros = int(point is None)  # Centring takes one dimension away.
+    rank = min(count, rows.n - zeros)
+    pairs, method = None if refine else trusted_eigenpairs(moments.scatter, rank, zeros), "covariance"
+    rest = 0.0 if rank == rows.n - zeros else None
     if pairs is None:
         factor, refined = gram_factor(variables, moments, refine=refine)
         pairs, method = right_pairs(factor, rank), "qr" if refined else method
+        rest = norm(pairs[0][rank : rows.n - zeros])
     values, left = (
         np.pad(pairs[0][:rank], (0, count - rank)),
         np.pad(pairs[1][:, :rank], ((0, 0), (0, count - rank))),
     )
     kept = max(keep(values), 1) if keep else count
     vectors = _right_vectors(variables, values[:kept], left[:, :kept])
-    return Axes(values, settle_signs(vectors), found[0], method, found[1])
+    return Axes(values, settle_signs(vectors), found[0], method, found[1], rest=rest)

@@ -44,8 +44,13 @@ def test_scikit_learns_checks_of_output():
     estimator_checks.check_set_output_transform("PCA", gd.PCA())
     estimator_checks.check_set_output_transform_pandas("PCA", gd.PCA())
     estimator_checks.check_global_output_transform_pandas("PCA", gd.PCA())
-    estimator_checks.check_set_output_transform_polars("PCA", gd.PCA())
     estimator_checks.check_transformer_get_feature_names_out_pandas("PCA", gd.PCA())
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_scikit_learns_check_of_polars_output():
+    pytest.importorskip("polars")
+    estimator_checks.check_set_output_transform_polars("PCA", gd.PCA())
 
 
 @pytest.mark.parametrize("whiten", [False, True])
@@ -197,3 +202,16 @@ def test_bad_values_are_named():
     for call in (gd.PCA().fit, fit.transform, fit.score, fit.score_samples, fit.partial_fit):
         with pytest.raises(ValueError, match="row 0, column 'c'"):
             call(bad)
+
+
+def test_scores_go_back_by_name():
+    fit = gd.PCA(2).set_output(transform="pandas")
+    scores = fit.fit_transform(FRAME)
+    assert_same(fit.inverse_transform(scores[["pca1", "pca0"]]), fit.inverse_transform(scores), atol=1e-13)
+
+
+def test_batches_cannot_add_components_that_a_fit_did_not_resolve():
+    x = with_singular_values(400, [1, 0.1, 1e-8])
+    with pytest.raises(ValueError, match="kept only its leading components"):
+        gd.PCA(1).fit(x).set_params(n_components=3).partial_fit(x)
+    assert_same_fit(gd.PCA(1).fit(X[:50]).set_params(n_components=3).partial_fit(X[50:]), gd.PCA(3).fit(X))

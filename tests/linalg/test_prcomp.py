@@ -107,3 +107,15 @@ def test_covariance_errors():
         gd.cov(X, ddof=60)
     with pytest.raises(ValueError, match="column 1 is too large"):
         gd.cov(X * [1, 1e200, 1])
+
+
+def test_a_partly_named_centre_is_not_taken_by_position():
+    with pytest.raises(ValueError, match="center has no value for column 'a'"):
+        gd.prcomp(FRAME, center=pd.Series([1, 2, 3], ["c", "b", "z"]))
+    assert_same(gd.prcomp(FRAME[["c", "a"]], center=FRAME.mean()).center, X.mean(axis=0)[[2, 0]], rtol=1e-14)
+
+
+@pytest.mark.parametrize("options", [{"center": [0, 1e308, 0]}, {"scale": [1, 1e-308, 1]}])
+def test_a_centre_or_scale_that_overflows(options):
+    with pytest.raises(ValueError, match="column 'b' is too large"):
+        gd.prcomp(FRAME, **options)

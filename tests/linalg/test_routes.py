@@ -182,6 +182,7 @@ def test_truncated_sends_only_the_leading_pairs():
     assert_same(fit.sdev**2, np.linalg.eigvalsh(expected)[:-3:-1] / 299, rtol=1e-11)
     assert fit.error_bound == pytest.approx(bound, rel=1e-10)
     assert gd.prcomp(x, rank=8, method="truncated").error_bound == 0
+    assert gd.prcomp(x * 1e200, rank=2, method="truncated").error_bound == 0
     assert gd.prcomp(x).error_bound is None
 
 
