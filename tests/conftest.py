@@ -25,6 +25,13 @@ def backend():
         yield started
 
 
+@pytest.fixture
+def cpu_workers(backend):
+    """For a test of what CuPy's arrays lack: a read-only flag, an error state, or a broadcast's size."""
+    if set(backend.devices) != {"cpu"}:
+        pytest.skip("needs CPU workers")
+
+
 @pytest.fixture(autouse=True)
 def small_shards(monkeypatch):
     """Small inputs take the distributed path."""

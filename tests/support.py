@@ -5,6 +5,7 @@ import subprocess
 import sys
 import textwrap
 import tracemalloc
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -66,6 +67,8 @@ def run_script(source, timeout=200, **variables):
 
 def peak_bytes(function):
     """The most memory that Python, NumPy and Numba hold at once during a call, once it is warm."""
+    if set(import_module("gpudds").current_backend().devices) != {"cpu"}:
+        import_module("pytest").skip("a GPU's memory is not traced, and its tiles are larger")
     function()
     tracemalloc.start()
     try:

@@ -234,6 +234,8 @@ def arrays_of_closed_and_other_backends_are_refused(backend):
 
 @check
 def a_forked_child_computes_by_itself(backend):
+    if set(backend.devices) != {"cpu"}:
+        pytest.skip("CUDA does not survive a fork")
     if (child := os.fork()) == 0:
         try:
             os._exit(int(gd.asarray(np.arange(4), shards=4).collect().sum()))

@@ -93,6 +93,7 @@ def test_ctrl_c_at_mpiexec_stops_the_work_and_reaches_the_script():
 
 def test_pretend_gpus_are_shared_in_turn_and_their_arrays_travel_through_the_host():
     pytest.importorskip("cupy")
+    pytest.importorskip("greenlet")
     script = """
         import numpy as np
         import gpudds as gd

@@ -52,7 +52,7 @@ def unseeded_draws_agree(comm):
 @check
 def a_part_is_viewed_unless_copied(comm):
     part = np.zeros((2, 3))
-    with gd.spmd(comm):
+    with gd.spmd(comm, device="cpu"):
         viewed, copied = gd.from_local(part), gd.from_local(part, copy=True)
         part += 1
         if comm.rank == 1:  # `local` needs no other rank.

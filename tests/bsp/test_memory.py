@@ -79,7 +79,10 @@ def test_a_sync_is_one_exchange_unless_there_are_gets():
         (lambda peer: peer.get(0, "cells").value, "no value until the next sync"),
     ],
 )
-def test_a_bad_access_names_its_cause(access, words):
+def test_a_bad_access_names_its_cause(access, words, request):
+    if words == "read-only":
+        request.getfixturevalue("cpu_workers")
+
     def program(peer, part):
         for name in ("cells", "gone"):
             peer.register(name, np.zeros(2))

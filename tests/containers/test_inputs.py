@@ -58,9 +58,10 @@ GOOD = {
 
 @pytest.mark.backends
 @pytest.mark.parametrize("kind", GOOD)
-def test_every_kind_gives_the_same_answer(kind, small_tiles):
+def test_every_kind_gives_the_same_answer(kind, small_tiles, backend):
     data = GOOD[kind]()
-    assert_same(gd.asarray(data, 2).collect().astype(float), X)
+    if kind != "long double" or set(backend.devices) == {"cpu"}:  # A GPU reads them, but cannot hold them.
+        assert_same(gd.asarray(data, 2).collect().astype(float), X)
     for algorithm in ALGORITHMS:
         assert_same(algorithm(data), algorithm(X), rtol=1e-13)
 

@@ -198,7 +198,7 @@ def test_an_update_makes_a_new_array():
 
 
 @pytest.mark.backends
-def test_the_callers_error_state_reaches_the_workers():
+def test_the_callers_error_state_reaches_the_workers(cpu_workers):
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
         1 / gd.asarray([1.0, 2.0, 0.0], 3)
 

@@ -1,6 +1,7 @@
 """A user's compiled statistic compiles for the card, and gives the CPU's replicates there."""
 
 import contextlib
+from importlib import import_module
 
 import numpy as np
 import pytest
@@ -11,12 +12,11 @@ from gpudds.resample import compiled
 from gpudds_kernels import resampling
 from gpudds_kernels.common.outputs import form_of
 from gpudds_kernels.cuda import compiler, launch, statistic
-from tests.gpu import executor
 from tests.gpu.test_compile import pretend_driver
 from tests.resample.test_compiled import CLUSTERS, DESIGNS, X, by_position, fussy, weighted, with_options
 from tests.support import assert_same
 
-PRIMITIVES = {name: getattr(compiler, name) for name in executor.TWINS}
+PRIMITIVES = dict(vars(compiler))
 F8, I8 = np.dtype("f8"), np.dtype("i8")
 
 
@@ -70,8 +70,8 @@ def on_host(cupy, monkeypatch):
         if (kernel, signature) not in known:
             with pytest.MonkeyPatch.context() as patch:
                 pretend_driver(patch)
-                for name, primitive in PRIMITIVES.items():
-                    patch.setattr(compiler, name, primitive)
+                for name in import_module("tests.gpu.executor").TWINS:
+                    patch.setattr(compiler, name, PRIMITIVES[name])
                 kernel.compile(signature, capability)
             known.add((kernel, signature))
         return compiler.Binary("", (Silent(kernel), signature), "")

@@ -127,6 +127,13 @@ def test_iteration(place):
     assert_same(fit.components_, on_cpu(gd.PCA(2).fit, data).components_, atol=1e-9)
 
 
+def test_the_noise_beside_a_dominant_column(cupy):
+    data, weights = correlated(12, 48) * np.append(1e7, np.ones(47)), np.arange(12) % 3 + 1
+    with gd.use_backend("threads", workers=1, device="cuda"):
+        fit = gd.PCA(1, svd_solver="arpack").fit(cupy.asarray(data), weights=weights)
+    assert_same(fit.noise_variance_, on_cpu(gd.PCA(1).fit, data, weights=weights).noise_variance_, rtol=1e-7)
+
+
 @pytest.mark.parametrize("who", ["gpudds", "CuPy"])
 def test_the_svd_benchmark_runs(cupy, monkeypatch, who):
     monkeypatch.setattr(benchmarks, "GPU_SHAPE", (64, 9))

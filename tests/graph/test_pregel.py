@@ -150,7 +150,7 @@ def test_negative_weights_when_asked_for():
     assert_same(run.values, csgraph.bellman_ford(matrix, indices=0))
 
 
-def test_a_program_cannot_change_the_callers_arrays():
+def test_a_program_cannot_change_the_callers_arrays(cpu_workers):
     matrix, values = path(30), np.zeros(30)
 
     def program(v):
