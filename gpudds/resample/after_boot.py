@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpudds.containers.labelled import pandas_frame, text_table
+from gpudds.resample.complete import Dropped
 from gpudds.resample.errors import warn
 from gpudds.resample.intervals import by_output
 from gpudds.resample.schemes import Scheme
@@ -132,13 +133,19 @@ def _checked_levels(alpha: Sequence[float]) -> np.ndarray:
 
 
 def jack_after_boot(
-    source: Source, t: np.ndarray, name: Hashable, alpha: Sequence[float], L: Any, standardise: bool
+    source: Source,
+    t: np.ndarray,
+    name: Hashable,
+    alpha: Sequence[float],
+    L: Any,
+    standardise: bool,
+    dropped: Dropped,
 ) -> JackAfterBoot:
     levels, standardise = _checked_levels(alpha), checked_flag("standardise", standardise)
     if not isinstance(source, Draws):
         raise ValueError(f"the jackknife-after-bootstrap needs the draws, but {source.reason}")
     scheme, backend, n = source.scheme, current_backend(), int(source.scheme.offsets[-1])
-    given = None if L is None else by_output("L", L, 1, n)[:, 0]
+    given = None if L is None else by_output("L", dropped.of_kept_units("L", L, n), 1, n)[:, 0]
     replicates = np.argsort(t)
     replicates = replicates[np.isfinite(t[replicates])]
     if not len(replicates):
@@ -159,4 +166,6 @@ def jack_after_boot(
         influence = influence / (np.nanstd(influence, ddof=1) or 1.0)
     overall = np.quantile(ordered, levels) - ordered.mean()
     quantiles = table[:, 2:] - means[:, None]
-    return JackAfterBoot(levels, influence, quantiles, overall, middle + means, counts, name, standardise)
+    influence, quantiles, means = (dropped.by_unit(v, np.nan) for v in (influence, quantiles, middle + means))
+    counts = dropped.by_unit(counts, 0)
+    return JackAfterBoot(levels, influence, quantiles, overall, means, counts, name, standardise)

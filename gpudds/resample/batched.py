@@ -10,7 +10,7 @@ import numpy as np
 
 from gpudds.containers.seeds import key_of
 from gpudds.resample.calls import as_vector, call_each, failure, first_call, replicate_place, run_job
-from gpudds.resample.deletion import MOST_GROUPS, influence_of, random_places
+from gpudds.resample.deletion import MOST_GROUPS, group_sizes, influence_of, random_places
 from gpudds.resample.errors import StatisticError
 from gpudds.resample.intervals import acceleration_of
 from gpudds.runtime.backend import Task
@@ -100,12 +100,10 @@ class Batched:
             fill(*shares[0])
         return [out.reshape(*self.samples[0].shape[:-1], *out.shape[1:]) for out in outs]
 
-    def _deletions(
-        self, same: slice, groups: np.ndarray, first: int, numbers: np.ndarray
-    ) -> list[np.ndarray]:
-        """The samples, with those in `same` lacking each of the groups `first + numbers`, all of one size."""
+    def _deletions(self, same: slice, groups: np.ndarray, numbers: np.ndarray) -> list[np.ndarray]:
+        """The samples, with those in `same` lacking each of the groups `numbers`, all of one size."""
         lead = (*self.samples[0].shape[:-1], len(numbers))
-        kept = groups != (first + numbers[:, None]).astype(groups.dtype)
+        kept = groups != numbers[:, None].astype(groups.dtype)
         copies = [np.broadcast_to(each[..., None, :], (*lead, each.shape[-1])) for each in self.samples]
         shape = (*lead, np.count_nonzero(kept[0]))
         copies[same] = [each[np.broadcast_to(kept, each.shape)].reshape(shape) for each in copies[same]]
@@ -183,18 +181,14 @@ class Batched:
         for same in self._together:
             n = self.samples[same.start].shape[-1]
             exact = n <= max(EXACT_JACKKNIFE_ROWS, 2 * replicates)
-            count = n if exact else MOST_GROUPS
-            groups = (np.arange(n) if exact else random_places(np.array([0, n])) % count).astype(
+            members = 1 if exact else int(group_sizes(np.array(n), np.array(MOST_GROUPS)))
+            places, count = np.arange(n) if exact else random_places(np.array([0, n])), n // members
+            groups = np.where(places < count * members, places % count, count).astype(
                 np.min_scalar_type(count)
             )
             place = f"sample {same.start} without its {'observation' if exact else 'jackknife group'} {{}}"
-            # The first n % count groups have one more member, so they cannot share a batch with the rest.
-            left_out = [
-                self._run(partial(self._deletions, same, groups, first), stop - first, len(squares), place)
-                for first, stop in ((0, n % count), (n % count, count))
-                if first < stop
-            ]
-            influence = influence_of(np.concatenate(left_out), np.array([count]))
+            left_out = self._run(partial(self._deletions, same, groups), count, len(squares), place)
+            influence = influence_of(left_out, np.array([count]))
             with np.errstate(all="ignore"):
                 squares, cubes = squares + (influence**2).sum(axis=0), cubes + (influence**3).sum(axis=0)
         return acceleration_of(squares, cubes)

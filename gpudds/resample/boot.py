@@ -9,13 +9,15 @@ import numpy as np
 
 from gpudds.containers.conversion import local_data
 from gpudds.containers.labels import Labels
+from gpudds.containers.missing import omits
 from gpudds.containers.seeds import Seed, key_of, resolve_seed
 from gpudds.resample import schemes
 from gpudds.resample.calls import first_call, replicate_place
 from gpudds.resample.compiled import data_for, function_replicates
+from gpudds.resample.complete import NONE_DROPPED, complete_rows, dropped_from
 from gpudds.resample.deletion import jackknife_influence
 from gpudds.resample.design import Design, make_design
-from gpudds.resample.functions import STYPES, Function, whole_sample
+from gpudds.resample.functions import STYPES, Function, parameters_of, whole_sample
 from gpudds.resample.intervals import acceleration_of, by_output, given_acceleration
 from gpudds.resample.result import MOST_REPLICATES, Boot, names_to_report
 from gpudds.resample.sample import Sample
@@ -47,6 +49,7 @@ class _Request:
     ran_gen: Any
     mle: Any
     seed: int
+    omit: bool
     options: Mapping[str, Any]
 
     def given(self) -> list[str]:
@@ -70,6 +73,15 @@ class _Request:
         if self.cluster is not None:
             self.refuse({"importance", "m"}, "cluster")
 
+    def table(self, data: Any, statistic: Statistic | None) -> Table:
+        sides = {"strata": self.strata, "cluster": self.cluster, "importance": self.importance}
+        return complete_rows(Table(data), statistic, **sides) if self.omit else Table(data)
+
+    def for_rows_of(self, table: Table) -> "_Request":
+        return replace(
+            self, L=dropped_from(table, self.cluster is not None).of_kept_units("L", self.L, table.n)
+        )
+
     @property
     def title(self) -> str:
         kinds = {"strata": "stratified", "cluster": "cluster", "importance": "weighted"}
@@ -86,13 +98,19 @@ class _Request:
 def design_of(table: Table, strata: Any, cluster: Any, groups: Labels | None = None) -> Design:
     apart = [] if strata is None else [table.labels(strata, "strata")]
     together = None if cluster is None else table.labels(cluster, "cluster")
-    return make_design(table.n, apart if groups is None else [groups, *apart], together)
+    design = make_design(table.n, apart if groups is None else [groups, *apart], together)
+    if strata is not None and design.units == len(design.offsets) - 1:
+        unit = "row" if cluster is None else "cluster"
+        raise ValueError(f"every stratum has only 1 {unit}, so there is nothing to resample")
+    return design
 
 
 def _importance(table: Table, source: Any) -> np.ndarray:
-    weights = (
-        table.side_column(source) if is_column(source) else np.asarray(to_host(local_data(source)[0]), float)
-    )
+    if is_column(source):
+        weights = table.side_column(source)
+    else:
+        weights = np.asarray(to_host(local_data(source)[0]), float)
+        weights = weights if table.kept is None else weights[table.kept]
     if weights.shape != (table.n,) or not (np.isfinite(weights) & (weights >= 0)).all():
         raise ValueError(f"importance must be {table.n} finite numbers of at least 0, one for each row")
     return weights
@@ -155,7 +173,11 @@ def groups_of(table: Table, statistic: Statistic) -> Labels | None:
 
 def refuse_options(options: Mapping[str, Any]) -> None:
     if options:
-        raise TypeError(f"a built-in statistic takes no keyword arguments, but got {', '.join(options)}")
+        hint = "; weight a mean with gd.stats.mean(column, weights=), or the draws with importance"
+        raise TypeError(
+            f"a built-in statistic takes no keyword arguments, but got {', '.join(options)}"
+            + hint * ("weights" in options)
+        )
 
 
 def _built_in(data: Any, statistic: Statistic, request: _Request) -> Boot:
@@ -163,7 +185,8 @@ def _built_in(data: Any, statistic: Statistic, request: _Request) -> Boot:
     refuse_options(request.options)
     if request.sim in ("parametric", "permutation"):
         raise ValueError(f'sim="{request.sim}" needs a function of your own, not a built-in statistic')
-    table = Table(data)
+    table = request.table(data, statistic)
+    request = request.for_rows_of(table)
     groups = groups_of(table, statistic)
     design = design_of(table, request.strata, request.cluster, groups)
     sample = Sample(table, design, schemes.Ordinary(key_of(request.seed), design.offsets), 0, groups)
@@ -184,6 +207,7 @@ def _built_in(data: Any, statistic: Statistic, request: _Request) -> Boot:
         names=names_to_report(found.names, table.names),
         acceleration=acceleration_of(found.squares, found.cubes) if given is None else given,
         weights=_likelihood_ratios(scheme, request.count),
+        dropped=dropped_from(table, design.clustered),
     )
 
 
@@ -194,18 +218,27 @@ def _predictions(m: Any, strata: int) -> np.ndarray | None:
     return counts if counts.any() else None
 
 
-def refuse_numpy_function(statistic: Callable[..., Any]) -> None:
+def check_takes_indices(statistic: Callable[..., Any]) -> None:
     if getattr(statistic, "__module__", None) == "numpy":
         raise TypeError(
             f"the statistic is called as f(data, indices), which np.{statistic.__name__} would misread; "
             'pass a name such as "mean", or use gd.bootstrap'
+        )
+    if str(getattr(statistic, "__module__", "")).startswith("gpudds.resample.statistics"):
+        raise TypeError(f"gd.stats.{statistic.__name__} makes a statistic; call it, and pass the result")
+    kinds = [parameter.kind.name for parameter in parameters_of(statistic).values()]
+    if sum("POSITIONAL" in kind for kind in kinds) == 1 and "VAR_POSITIONAL" not in kinds:
+        raise TypeError(
+            "the statistic is called as f(data, indices), but it takes only one argument; "
+            "pass lambda data, i: f(data[i]), or use gd.bootstrap"
         )
 
 
 def _own_function(data: Any, statistic: Callable[..., Any], request: _Request) -> Boot:
     if request.sim == "bayesian" and request.stype == "i":
         raise ValueError('sim="bayesian" weights the rows, so it needs stype="w" or "f"')
-    table = Table(whole_sample(data))
+    table = request.table(whole_sample(data), None)
+    request = request.for_rows_of(table)
     design = design_of(table, request.strata, request.cluster)
     predictions = _predictions(request.m, len(design.offsets) - 1)
     whole = data_for(statistic, table.data)
@@ -214,15 +247,17 @@ def _own_function(data: Any, statistic: Callable[..., Any], request: _Request) -
     t0, names = first_call(lambda: output)
     acceleration = _acceleration_from_l(request, design.units, len(t0))
     scheme = _scheme(table, design, request, partial(jackknife_influence, function, len(t0)))
+    t = function_replicates(function, scheme, request.count, len(t0), output, request.place)
     return Boot(
         t0,
-        function_replicates(function, scheme, request.count, len(t0), output, request.place),
+        t,
         seed=request.seed,
         title=request.title,
-        source=FunctionSource(scheme, function, len(t0)),
+        source=FunctionSource(scheme, function, t),
         names=names,
         acceleration=acceleration,
         weights=_likelihood_ratios(scheme, request.count),
+        dropped=dropped_from(table, design.clustered),
     )
 
 
@@ -232,9 +267,11 @@ def _simulated(generator: Generator, mle: Any, data: Any, replicate: int) -> Any
 
 def _parametric(data: Any, statistic: Callable[..., Any], request: _Request, seed_given: bool) -> Boot:
     generator = Generator.of(request.ran_gen, "data, mle", key_of(request.seed), seed_given)
-    model = Simulation(
-        statistic, request.options, whole_sample(data), partial(_simulated, generator, request.mle)
-    )
+    data, dropped = whole_sample(data), NONE_DROPPED
+    if request.omit:
+        table = request.table(data, None)
+        data, dropped, request = table.data, dropped_from(table, False), request.for_rows_of(table)
+    model = Simulation(statistic, request.options, data, partial(_simulated, generator, request.mle))
     seed = request.seed if generator.seeded else None
     t0, t, names = model.run(request.count, seed)
     return Boot(
@@ -245,6 +282,7 @@ def _parametric(data: Any, statistic: Callable[..., Any], request: _Request, see
         source=Source("a parametric bootstrap simulates its data"),
         names=names,
         acceleration=_acceleration_from_l(request, len(model.data), len(t0)),
+        dropped=dropped,
     )
 
 
@@ -262,6 +300,8 @@ def boot(
     ran_gen: Callable[..., Any] | None = None,
     mle: Any = None,
     seed: Seed = None,
+    *,
+    nan_policy: str = "raise",
     **statistic_kwargs: Any,
 ) -> Boot:
     """`R` bootstrap replicates of a statistic of the rows of `data`, like R's `boot`.
@@ -277,16 +317,30 @@ def boot(
     function with a `draw` parameter also gets the number of the cluster draw behind each index. `importance`
     gives rows unequal chances, `L` supplies influence values, and `m` draws more rows for a third argument.
 
+    `nan_policy="omit"` resamples a copy of the complete rows, and the result's `n_dropped` counts the others.
+    Without it, a missing value is an error in a built-in statistic, and reaches a function as it is.
+
     The same `seed` gives the same draws on any layout, backend and device.
     """
     count = checked_integer("R", R, 1, MOST_REPLICATES)
     sim, stype = checked_choice("sim", sim, SIMS), checked_choice("stype", stype, STYPES)
-    options = strata, cluster, importance, L, m, ran_gen, mle, resolve_seed(seed), statistic_kwargs
+    options = (
+        strata,
+        cluster,
+        importance,
+        L,
+        m,
+        ran_gen,
+        mle,
+        resolve_seed(seed),
+        omits(nan_policy),
+        statistic_kwargs,
+    )
     request = _Request(count, sim, stype, *options)
     request.check_combination()
     if not callable(statistic):
         return _built_in(data, as_statistic(statistic), request)
     if sim == "parametric":
         return _parametric(data, statistic, request, seed is not None)
-    refuse_numpy_function(statistic)
+    check_takes_indices(statistic)
     return _own_function(data, statistic, request)

@@ -9,11 +9,16 @@ import numpy as np
 from gpudds.resample.calls import call_each
 from gpudds.resample.functions import Function
 from gpudds.resample.intervals import acceleration_of
-from gpudds.resample.schemes import Permutation
+from gpudds.resample.schemes import Permutation, Scheme
 from gpudds.resample.unit_values import centred_in_strata
+from gpudds.runtime.blas import one_blas_thread
+from gpudds.runtime.worker import execute
+from gpudds_kernels.arrays import CPU
 
 MOST_GROUPS = 1000
 """Leaving out this many groups of units gives the acceleration to about 0.4 / MOST_GROUPS."""
+
+MOST_REGRESSED_REPLICATES = 4000
 
 
 def _without_groups(function: Function, groups: np.ndarray, numbers: np.ndarray) -> Iterator[Any]:
@@ -66,6 +71,22 @@ def jackknife_influence(function: Function, width: int) -> np.ndarray:
     return values
 
 
+def regressed_influence(scheme: Scheme, t: np.ndarray) -> np.ndarray | None:
+    """R's estimate: the slopes of the replicates on the units' counts. None if the replicates are too few."""
+    numbers = np.flatnonzero(np.isfinite(t).all(axis=1))[:MOST_REGRESSED_REPLICATES]
+    if len(numbers) < 2 * scheme.offsets[-1]:
+        return None
+    counts = execute(CPU, scheme.all_weights, (numbers,))
+    counts -= counts.mean(axis=0)
+    with one_blas_thread:  # The solution of least norm adds up to 0 in each stratum.
+        return np.linalg.lstsq(counts, t[numbers] - t[numbers].mean(axis=0), rcond=1e-8)[0]
+
+
+def group_sizes(sizes: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """One size for about that many groups. A larger group would move a sum more, and so look influential."""
+    return np.minimum((sizes / groups).round(), sizes // 2).clip(1).astype(np.int64)
+
+
 def jackknife_acceleration(function: Function, width: int) -> np.ndarray:
     """BCa's acceleration. Beyond `MOST_GROUPS` units, random groups of them are left out in turn."""
     offsets = function.units.offsets
@@ -74,15 +95,14 @@ def jackknife_acceleration(function: Function, width: int) -> np.ndarray:
     # Strata too small for a group of their own are sampled systematically, and count for those passed over.
     chances = np.minimum(shares, 1.0)
     used = (np.diff(np.floor(np.r_[0.5, 0.5 + chances.cumsum()])) > 0) & (sizes > 1)
-    counts = np.where(used, np.maximum(shares.round(), 2), 0).astype(np.int64)
+    members = group_sizes(sizes, np.maximum(shares.round(), 2))
+    counts = sizes // members * used
     stratum = np.repeat(np.arange(len(sizes)), sizes)
-    places = random_places(offsets)
-    groups = np.where(
-        used[stratum], (counts.cumsum() - counts)[stratum] + places % counts.clip(1)[stratum], -1
-    )
+    places = random_places(offsets) // members[stratum]
+    groups = np.where(places < counts[stratum], (counts.cumsum() - counts)[stratum] + places, -1)
     outputs, place = partial(_without_groups, function, groups), "the data without its jackknife group {}"
     left_out = call_each(outputs, int(counts.sum()), width, place) if used.any() else np.zeros((0, width))
     influence = influence_of(left_out, counts[used])
-    weights = np.repeat(1 / chances[used], counts[used])
+    weights = np.repeat(sizes[used] / (counts * members * chances)[used], counts[used])
     with np.errstate(all="ignore"):
         return acceleration_of(weights @ influence**2, weights @ influence**3)

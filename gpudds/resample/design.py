@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 
 from gpudds.bsp.mapping import map_keep, map_merge, shard_tasks
 from gpudds.containers.labels import Labels, encode, gather, look_up, zipped
+from gpudds.resample.caching import cached_property
 from gpudds.runtime.backend import Task
 from gpudds.runtime.selection import inline_backend
 from gpudds.runtime.sharded import Sharded

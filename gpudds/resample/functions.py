@@ -4,13 +4,13 @@ import copy
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gpudds.containers.dask_arrays import is_dask_array
 from gpudds.containers.frames import is_frame
+from gpudds.resample.caching import cached_property
 from gpudds.resample.design import Units
 from gpudds.resample.schemes import Scheme
 from gpudds.runtime.backend import Task

@@ -118,12 +118,17 @@ class Replicates:
     weights: np.ndarray | None = None
     names: Names = None
 
+    def _pivots(self, k: int) -> np.ndarray:
+        assert self.var_t is not None
+        with np.errstate(all="ignore"):
+            variances = self.var_t[:, k]
+            return np.where(np.isfinite(variances), (self.t[:, k] - self.t0[k]) / np.sqrt(variances), np.nan)
+
     def _ends(self, k: int, type: str, tails: tuple[float, float]) -> tuple[Sequence[float] | None, bool]:
         """One output's interval, if it is defined, and whether it rests on an extreme replicate."""
         t0, t = float(self.t0[k]), self.t[:, k]
         if type == "stud":
-            assert self.var_t is not None
-            t = np.where(np.isfinite(self.var_t[:, k]), (t - t0) / np.sqrt(self.var_t[:, k]), np.nan)
+            t = self._pivots(k)
         law = Distribution(t, self.weights)
         ends: Sequence[float] | None = None
         if not len(law.values):
@@ -161,6 +166,14 @@ class Replicates:
         self._warn(~np.isfinite(self.t).all(axis=0), "non-finite replicates were left out of the interval")
         self._warn(
             np.array(types) != type, f'the "{type}" interval is undefined, so it is a percentile interval'
+        )
+        lost = np.zeros(len(types), int)
+        for k in np.flatnonzero(np.array(types) == "stud").tolist():
+            lost[k] = np.count_nonzero(np.isfinite(self.t[:, k]) & ~np.isfinite(self._pivots(k)))
+        self._warn(
+            lost > 0,
+            f"{'up to ' * (len(lost) > 1)}{lost.max()} of {len(self.t)} replicates have a variance that "
+            'is 0 or not finite, and were left out of the "stud" interval',
         )
         self._warn(np.array(extreme), "extreme order statistics used as endpoints; use more replicates")
         low, high = np.array(found, float).T

@@ -1,22 +1,24 @@
 """`gd.jackknife`: the statistic without each row or cluster in turn."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gpudds.containers.darray import Names
 from gpudds.containers.labelled import pandas_frame, text_table
-from gpudds.resample.boot import design_of, groups_of, refuse_numpy_function, refuse_options
+from gpudds.containers.missing import omits
+from gpudds.resample.boot import check_takes_indices, design_of, groups_of, refuse_options
 from gpudds.resample.calls import first_call
 from gpudds.resample.compiled import data_for
+from gpudds.resample.complete import complete_rows, dropped_from
 from gpudds.resample.deletion import deletable, left_out_values
 from gpudds.resample.design import Units
 from gpudds.resample.errors import warn
 from gpudds.resample.functions import STYPES, Function, whole_sample
 from gpudds.resample.intervals import output_labels
-from gpudds.resample.result import Summary, names_to_report
+from gpudds.resample.result import Summary, dropped_note, names_to_report
 from gpudds.resample.sample import Sample
 from gpudds.resample.statistics.base import Statistic
 from gpudds.resample.statistics.downdating import LeaveOut
@@ -42,8 +44,11 @@ class Jackknife:
     influence: np.ndarray
     """Centred in each stratum, and scaled as `Boot.influence` is. `gd.boot_ci` takes them."""
     names: Names
+    n_deletions: int
     n_failed: int
     """The number of deletions that leave an output that is not finite."""
+    n_dropped: int = 0
+    """The rows that `nan_policy="omit"` left out. Their values and pseudo-values are NaN."""
 
     def to_frame(self) -> Any:
         labels = output_labels(self.names, len(self.t0))
@@ -53,7 +58,8 @@ class Jackknife:
         cells = [[f"{value:.7g}" for value in row] for row in np.c_[self.t0, self.bias, self.se]]
         table = text_table(cells, output_labels(self.names, len(cells)), _COLUMNS)
         failed = f", {self.n_failed:,} of them not finite" * bool(self.n_failed)
-        return Summary(f"JACKKNIFE\n\n{len(self.values):,} deletions{failed}\n\n{table}")
+        details = f"{self.n_deletions:,} deletions{failed}{dropped_note(self.n_dropped)}"
+        return Summary(f"JACKKNIFE\n\n{details}\n\n{table}")
 
     def __repr__(self) -> str:
         return str(self.summary())
@@ -77,11 +83,10 @@ def _summarised(
         bias = ((sizes[:, None] - 1) * means).sum(axis=0)
         moves *= (1 / size - 1) * len(moves)
     values, pseudo_values, influence = map(units.in_user_order, (values, pseudo_values, moves))
-    return Jackknife(t0, values, bias, se, pseudo_values, influence, names, failed)
+    return Jackknife(t0, values, bias, se, pseudo_values, influence, names, len(values), failed)
 
 
-def _built_in(data: Any, statistic: Statistic, strata: Any, cluster: Any) -> Jackknife:
-    table = Table(data)
+def _built_in(table: Table, statistic: Statistic, strata: Any, cluster: Any) -> Jackknife:
     groups = groups_of(table, statistic)
     design = design_of(table, strata, cluster, groups)
     sample = Sample(table, design, LeaveOut((0, 0), design.offsets), 0, groups)
@@ -93,14 +98,13 @@ def _built_in(data: Any, statistic: Statistic, strata: Any, cluster: Any) -> Jac
 
 
 def _own_function(
-    data: Any,
+    table: Table,
     statistic: Callable[..., Any],
     stype: str,
     strata: Any,
     cluster: Any,
     options: Mapping[str, Any],
 ) -> Jackknife:
-    table = Table(whole_sample(data))
     units = design_of(table, strata, cluster).gathered
     function = Function(statistic, data_for(statistic, table.data), stype, options, units)
     t0, names = first_call(function.of_sample)
@@ -115,6 +119,8 @@ def jackknife(
     stype: str = "i",
     strata: Any = None,
     cluster: Any = None,
+    *,
+    nan_policy: str = "raise",
     **statistic_kwargs: Any,
 ) -> Jackknife:
     """Leave out each row of `data`, or each `cluster`, in turn. The arguments are those of `gd.boot`.
@@ -123,10 +129,25 @@ def jackknife(
     A function of your own is called once for each deletion. A unit alone in its stratum is never left out.
     """
     checked_choice("stype", stype, STYPES)
-    if callable(statistic):
-        refuse_numpy_function(statistic)
-        return _own_function(data, statistic, stype, strata, cluster, statistic_kwargs)
-    refuse_options(statistic_kwargs)
-    if stype != "i":
-        raise ValueError("stype cannot be used with a built-in statistic")
-    return _built_in(data, as_statistic(statistic), strata, cluster)
+    built_in = None if callable(statistic) else as_statistic(statistic)
+    if built_in is None:
+        check_takes_indices(statistic)
+    else:
+        refuse_options(statistic_kwargs)
+        if stype != "i":
+            raise ValueError("stype cannot be used with a built-in statistic")
+    table = Table(whole_sample(data) if built_in is None else data)
+    if omits(nan_policy):
+        table = complete_rows(table, built_in, strata=strata, cluster=cluster)
+    if built_in is None:
+        found = _own_function(table, statistic, stype, strata, cluster, statistic_kwargs)
+    else:
+        found = _built_in(table, built_in, strata, cluster)
+    dropped = dropped_from(table, cluster is not None)
+    return replace(
+        found,
+        values=dropped.by_unit(found.values, np.nan),
+        pseudo_values=dropped.by_unit(found.pseudo_values, np.nan),
+        influence=dropped.by_unit(found.influence, 0.0),
+        n_dropped=len(dropped.rows),
+    )

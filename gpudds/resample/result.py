@@ -1,7 +1,6 @@
 """The result of a bootstrap."""
 
 from collections.abc import Hashable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,8 @@ import numpy as np
 from gpudds.containers.darray import Names
 from gpudds.containers.labelled import pandas_frame, text_table
 from gpudds.resample.after_boot import ALPHA, JackAfterBoot, jack_after_boot
+from gpudds.resample.caching import cached_property
+from gpudds.resample.complete import NONE_DROPPED, Dropped
 from gpudds.resample.errors import warn
 from gpudds.resample.intervals import (
     Distribution,
@@ -24,6 +25,7 @@ from gpudds.resample.sources import Source
 from gpudds.runtime.arguments import checked_integer
 
 MOST_REPLICATES = (1 << 32) - 1
+LEAST_EFFECTIVE_REPLICATES = 10
 
 Outputs = Hashable | Sequence[Hashable] | None
 
@@ -31,6 +33,10 @@ Outputs = Hashable | Sequence[Hashable] | None
 def names_to_report(outputs: Sequence[Hashable], columns: Names) -> Names:
     """A built-in statistic's output names, unless they only number the data's columns."""
     return None if not columns and all(isinstance(name, int) for name in outputs) else tuple(outputs)
+
+
+def dropped_note(count: int) -> str:
+    return f"; {count:,} row{'s' * (count > 1)} with a missing value left out" * bool(count)
 
 
 class Summary(str):
@@ -58,15 +64,27 @@ class Boot:
         names: Names = None,
         acceleration: np.ndarray | None = None,
         weights: np.ndarray | None = None,
+        dropped: Dropped = NONE_DROPPED,
     ) -> None:
         self.t0, self.t, self.seed, self.names, self.weights = t0, t, seed, names, weights
         self.title, self.source = title, source
-        self._acceleration = acceleration
+        self._acceleration, self._dropped = acceleration, dropped
         self._variances: np.ndarray | None = None
         if self.n_failed:
             warn(
                 f"{self.n_failed} of {self.R} replicates are not finite; the summaries leave those values out"
             )
+        effective = np.inf if weights is None else weights.sum() ** 2 / (weights**2).sum()
+        if effective < min(LEAST_EFFECTIVE_REPLICATES, self.R / 4):
+            warn(
+                f"importance is so uneven that the {self.R} replicates are worth about {effective:.0f} when "
+                "weighted back, too few for a standard error or an interval; it does not weight the statistic"
+            )
+
+    @property
+    def n_dropped(self) -> int:
+        """The rows that `nan_policy="omit"` left out. No replicate draws them."""
+        return len(self._dropped.rows)
 
     @property
     def R(self) -> int:
@@ -101,29 +119,35 @@ class Boot:
 
     def indices(self, r: int) -> np.ndarray:
         """The rows that replicate `r` drew: `t[r]` is the statistic of `data[indices(r)]`."""
-        return self.source.indices(checked_integer("r", r, 0, self.R - 1))
+        return self._dropped.callers_rows(self.source.indices(checked_integer("r", r, 0, self.R - 1)))
 
     def counts(self, r: int) -> np.ndarray:
         """How often replicate `r` drew each row, or with `sim="bayesian"`, each row's weight."""
-        return self.source.counts(checked_integer("r", r, 0, self.R - 1))
+        return self._dropped.by_row(self.source.counts(checked_integer("r", r, 0, self.R - 1)), 0)
 
     def influence(self) -> np.ndarray:
         """(rows, k), or (clusters, k) in the order of their sorted labels: the empirical influence values.
 
         Built-in statistics have closed forms. A function of your own is called once for each row or cluster.
         """
-        return self.source.influence()
+        return self._dropped.by_unit(self.source.influence(), 0.0)
+
+    def _position(self, output: Any, what: str) -> int:
+        if not isinstance(output, str):
+            return checked_integer(what, output, 0, len(self.t0) - 1)
+        labels = list(output_labels(self.names, len(self.t0)))
+        if output not in labels:
+            raise ValueError(f"{what} must be a position or one of the outputs {labels[:20]}, not {output!r}")
+        return labels.index(output)
 
     def positions(self, outputs: Outputs, what: str = "index") -> list[int]:
         """The places of some outputs, which go by name or by position. None means all."""
         if outputs is None:
             return list(range(len(self.t0)))
-        return [
-            self.names.index(each)
-            if self.names and isinstance(each, str) and each in self.names
-            else checked_integer(what, each, 0, len(self.t0) - 1)
-            for each in (outputs if isinstance(outputs, list | tuple | range | np.ndarray) else [outputs])
-        ]
+        several: Any = outputs if isinstance(outputs, list | tuple | range | np.ndarray) else [outputs]
+        if not len(several):
+            raise ValueError(f"{what} must name at least one output")
+        return [self._position(each, what) for each in several]
 
     def ci(
         self,
@@ -183,7 +207,7 @@ class Boot:
         if others:
             raise ValueError(f"index must be one output, not {index!r}")
         label = output_labels(self.names, len(self.t0))[k]
-        return jack_after_boot(self.source, self.t[:, k], label, alpha, L, standardise)
+        return jack_after_boot(self.source, self.t[:, k], label, alpha, L, standardise, self._dropped)
 
     _COLUMNS = ("original", "bias", "std. error")
 
@@ -197,6 +221,7 @@ class Boot:
         cells = [[f"{value:.7g}" for value in row] for row in np.c_[self.t0, self._moments]]
         table = text_table(cells, output_labels(self.names, len(cells)), self._COLUMNS)
         details = f"{self.R:,} replicates" + f", seed {self.seed}" * (self.seed is not None)
+        details += dropped_note(self.n_dropped)
         failed = f"\n\n{self.n_failed:,} replicates are not finite, and those values are left out."
         return Summary(f"{self.title}\n\n{details}\n\n{table}{failed * bool(self.n_failed)}")
 

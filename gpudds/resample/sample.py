@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from gpudds.bsp.mapping import map_keep, map_merge, shard_tasks
 from gpudds.containers.labels import Labels, zipped
 from gpudds.containers.observations import Observations
+from gpudds.resample.caching import cached_property
 from gpudds.resample.design import Design
 from gpudds.resample.schemes import Scheme, Unweighted
 from gpudds.resample.table import Table

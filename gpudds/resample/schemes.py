@@ -32,6 +32,7 @@ class Scheme(ABC):
     """Whether some units' weights cost as much as all of their stratum's."""
     keeps_sizes: ClassVar[bool] = True
     """Whether each stratum's weights add up to its size."""
+    has_joint_weights: ClassVar[bool] = False
 
     def size(self, stratum: int) -> int:
         return int(self.offsets[stratum + 1] - self.offsets[stratum])
@@ -52,6 +53,10 @@ class Scheme(ABC):
         if len(parts) <= 1:
             return parts[0] if parts else _new_weights(units, replicates)
         return device_namespace(current_device()).concatenate(parts, axis=1)
+
+    def joint_weights(self, units: np.ndarray, replicates: np.ndarray) -> Array:
+        """`weights`. With `has_joint_weights` it takes no call for each stratum, but longer for a unit."""
+        return self.weights(units, replicates)
 
     def all_weights(self, replicates: np.ndarray) -> np.ndarray:
         return to_host(self.weights(np.arange(self.offsets[-1]), replicates))
@@ -86,6 +91,11 @@ class Scheme(ABC):
 class Unweighted(Scheme):
     """The sample itself, whatever the replicate."""
 
+    has_joint_weights = True
+
+    def joint_weights(self, units: np.ndarray, replicates: np.ndarray) -> Array:
+        return self.stratum_weights(0, units, replicates)
+
     def stratum_weights(self, stratum: int, units: np.ndarray, replicates: np.ndarray) -> Array:
         return device_namespace(current_device()).ones((len(replicates), len(units)))
 
@@ -95,6 +105,20 @@ class Unweighted(Scheme):
 
 class Ordinary(Scheme):
     name = "ordinary"
+    has_joint_weights = True
+
+    def joint_weights(self, units: np.ndarray, replicates: np.ndarray) -> Array:
+        strata = self.offsets.searchsorted(units, "right") - 1
+        # A stratum that has none of the units is made empty, so that the later ones keep their keys.
+        sizes = np.zeros(strata[-1] - strata[0] + 1, np.int64)
+        sizes[strata - strata[0]] = self.offsets[strata + 1] - self.offsets[strata]
+        offsets = np.r_[0, sizes.cumsum()]
+        drawn = resampling.ordinary_indices(offsets, stratum_key(self.key, int(strata[0])), replicates)
+        drawn += np.arange(0, drawn.size, offsets[-1])[:, None]
+        counts = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
+        if len(units) < offsets[-1]:
+            counts = counts.take(offsets[strata - strata[0]] + units - self.offsets[strata], axis=1)
+        return to_device(counts.astype(np.float64), current_device())
 
     def stratum_weights(self, stratum: int, units: np.ndarray, replicates: np.ndarray) -> Array:
         out = _new_weights(units, replicates)

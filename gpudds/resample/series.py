@@ -176,6 +176,8 @@ def tsboot(
     )
     if sim == "scramble":
         _refuse(sim, n_sim=n_sim is not None, ran_gen=generated)
+    if in_blocks and l is None:
+        raise ValueError(f'sim="{sim}" needs l, the length of a block')
     if ran_args is not None and not generated:
         raise ValueError("ran_args needs ran_gen")
     built_in = None if callable(statistic) else as_statistic(statistic)

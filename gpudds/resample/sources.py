@@ -1,14 +1,16 @@
 """Where a result's replicates came from, for what is worked out only on request."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from gpudds.containers.labels import gather
-from gpudds.resample.deletion import jackknife_acceleration, jackknife_influence
+from gpudds.resample.caching import cached_property
+from gpudds.resample.deletion import jackknife_acceleration, jackknife_influence, regressed_influence
 from gpudds.resample.design import Units
+from gpudds.resample.errors import StatisticError, warn
 from gpudds.resample.functions import Function
+from gpudds.resample.intervals import given_acceleration
 from gpudds.resample.sample import Sample
 from gpudds.resample.schemes import Scheme
 from gpudds.resample.statistics.base import Estimate, Statistic, Want
@@ -39,7 +41,10 @@ class Source:
 
     def variances(self) -> np.ndarray:
         """(1 + replicates, outputs)."""
-        raise ValueError('"stud" needs each replicate\'s variance: return it as an output and pass var_index')
+        raise ValueError(
+            '"stud" needs each replicate\'s variance, which this result does not have: '
+            "return it as an output and pass var_index, or pass var_t0 and var_t"
+        )
 
     def detached(self) -> "Source":
         """What a pickled result keeps: no data, and no function."""
@@ -72,15 +77,28 @@ class Draws(Source):
 
 
 class FunctionSource(Draws):
-    def __init__(self, scheme: Scheme, function: Function, width: int) -> None:
+    """A function that needs all n indices, as `fitted + residuals[i]` does, fails in the jackknife."""
+
+    def __init__(self, scheme: Scheme, function: Function, t: np.ndarray) -> None:
         super().__init__(scheme, function.units)
-        self.function, self.width = function, width
+        self.function, self.t, self.width = function, t, t.shape[1]
 
     def influence(self) -> np.ndarray:
-        return self.in_user_order(jackknife_influence(self.function, self.width))
+        try:
+            return self.in_user_order(jackknife_influence(self.function, self.width))
+        except StatisticError:
+            if (influence := regressed_influence(self.scheme, self.t)) is None:
+                raise
+            return self.in_user_order(influence)
 
     def acceleration(self) -> np.ndarray:
-        return jackknife_acceleration(self.function, self.width)
+        try:
+            return jackknife_acceleration(self.function, self.width)
+        except StatisticError as error:
+            if (influence := regressed_influence(self.scheme, self.t)) is not None:
+                return given_acceleration(influence, self.width)
+            warn(f'"bca" needs influence values, but {error}')
+            return np.array(np.nan)
 
 
 def settled_ties(values: np.ndarray) -> np.ndarray:
@@ -111,7 +129,7 @@ class BuiltInSource(Draws):
         return self.sample.scheme
 
     @cached_property
-    def units(self) -> Units:  # type: ignore[override]
+    def units(self) -> Units:
         if not self.sample.sorted_draws:
             return self.sample.design.gathered
         self._again(None, 1)
@@ -141,5 +159,15 @@ class BuiltInSource(Draws):
 
     def detached(self) -> Source:
         if self.sample.sorted_draws or self.sample.design.codes is not None:
-            return Source("a pickled result keeps neither the data nor its labels")
-        return super().detached()
+            return _PickledBuiltIn("a pickled result keeps neither the data nor its labels")
+        return _PickledBuiltInDraws(self.scheme, self.units)
+
+
+class _PickledBuiltIn(Source):
+    def variances(self) -> np.ndarray:
+        raise ValueError(f'"stud" reads the data again, but {self.reason}; call ci before pickling')
+
+
+class _PickledBuiltInDraws(_PickledBuiltIn, Draws):
+    def detached(self) -> Source:
+        return self

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import Any, TypeAlias
 
@@ -17,9 +18,10 @@ from gpudds.containers.grouping import grouped
 from gpudds.containers.labels import Labels, encode, gather, local_labels
 from gpudds.containers.observations import Observations, observations
 from gpudds.containers.tables.dframe import DFrame
+from gpudds.runtime.backend import Task
 from gpudds.runtime.sharded import Distributed, Sharded
 from gpudds.runtime.tiles import as_array
-from gpudds_kernels.arrays import Array, is_array
+from gpudds_kernels.arrays import Array, is_array, namespace
 
 Column: TypeAlias = Hashable
 """A column's name, or else its position."""
@@ -36,10 +38,28 @@ def _converted(shard: Any, first_row: int) -> Array:
     return as_array(shard)
 
 
-class Table:
-    """Any kind of data. Only the columns that are asked for need to be numeric."""
+def _masked(kept: np.ndarray, shard: Any) -> Any:
+    if hasattr(shard, "iloc"):
+        return shard.iloc[kept]
+    labels = as_array(shard)
+    return labels[namespace(labels).asarray(kept)]
 
-    def __init__(self, data: Any) -> None:
+
+def _only(kept: np.ndarray, labels: Sharded) -> Sharded:
+    masks = np.split(kept, labels.starts[1:])
+    shards = zip(labels.owners, masks, labels.refs, strict=True)
+    refs = labels.backend.keep([Task(owner, partial(_masked, mask), (ref,)) for owner, mask, ref in shards])
+    return replace(labels, refs=refs, sizes=tuple(int(mask.sum()) for mask in masks))
+
+
+class Table:
+    """Any kind of data. Only the columns that are asked for need to be numeric.
+
+    If `data` is only some of the caller's rows, the mask `kept` says which.
+    """
+
+    def __init__(self, data: Any, kept: np.ndarray | None = None) -> None:
+        self.kept = kept
         self.data = asarray(data) if is_dask_array(data) else data
         if type(self.data) is DArray and self.data.axis == 0 and self.data.size:
             x = self.data
@@ -64,6 +84,10 @@ class Table:
         self._label_columns: set[int] = set()
 
     def position(self, column: Column) -> int:
+        if not isinstance(column, Hashable):
+            raise TypeError(
+                f"a column goes by its name or position, not as a {type(column).__name__}; add it to the data"
+            )
         if self.names and column in self.names:
             return self.names.index(column)
         if isinstance(column, int | np.integer) and is_column(column) and -self.width <= column < self.width:
@@ -119,7 +143,13 @@ class Table:
         if is_column(source):
             position = self.position(source)
             self._label_columns.add(position)
-            source = self._column(position)
+            return encode(self.label_shards(self._column(position), what), what)
+        if self.kept is None:
+            return encode(self.label_shards(source, what), what)
+        return encode(_only(self.kept, self.label_shards(source, what, len(self.kept))), what)
+
+    def label_shards(self, source: Any, what: str, rows: int | None = None) -> Sharded:
+        """An array of labels, with one for each of the table's rows, or of `rows`."""
         if is_dask_array(source):
             source = asarray(source)
         if isinstance(source, DFrame):
@@ -131,6 +161,6 @@ class Table:
                 raise ValueError(f"{what} must be one column of labels, not an array of shape {source.shape}")
             source = observations(source).sharded
         sharded = source if isinstance(source, Sharded) else local_labels(source, what)
-        if sum(sharded.sizes) != self.n:
-            raise ValueError(f"{what} has {sum(sharded.sizes)} labels, but the data has {self.n} rows")
-        return encode(sharded, what)
+        if sum(sharded.sizes) != (rows := rows or self.n):
+            raise ValueError(f"{what} has {sum(sharded.sizes)} labels, but the data has {rows} rows")
+        return sharded

@@ -13,11 +13,11 @@ from gpudds.bsp.mapping import map_merge, map_merge_each
 from gpudds.containers.labels import zipped
 from gpudds.containers.layout import scatter, shard_sizes
 from gpudds.resample.schemes import Scheme, Unweighted
-from gpudds.resample.sharing import in_rounds, split_for_workers
+from gpudds.resample.sharing import ALIGNMENT, in_rounds, split_for_workers
 from gpudds.runtime.backend import Backend
 from gpudds.runtime.sharded import Sharded
 from gpudds.runtime.tiles import tiles
-from gpudds.runtime.worker import current_device, make_resident
+from gpudds.runtime.worker import check_cancelled, current_device, make_resident
 from gpudds_kernels.arrays import Array, device_namespace, namespace, to_host
 from gpudds_kernels.operations import BLOCK_ROWS
 from gpudds_kernels.resampling import add_to_groups
@@ -26,6 +26,11 @@ MOST_BORROWED_VALUES = 1 << 21
 """Idle workers in other processes may each take a copy of data up to this size."""
 
 MOST_CLUSTER_TOTALS = 1 << 29
+
+MANY_STRATA = SMALL_STRATUM = 256
+SPAN_UNITS = 4096
+DRAWS_PER_CALL = 3000
+"""A call for each stratum costs as much as making this many more draws jointly."""
 
 Compute = Callable[[Array], Array]
 """Turns a tile into a C-ordered float64 matrix with as many rows, on the same device."""
@@ -49,8 +54,12 @@ class _Reader:
     offsets: np.ndarray
     first_unit: int
 
-    def runs(self, shard: Any, first_row: int, whole: bool = False) -> Iterator[tuple[int, int, Array]]:
-        """Yield the values of consecutive units: their stratum, the first one's number in it, and them."""
+    @property
+    def many_small_strata(self) -> bool:
+        return len(self.offsets) > MANY_STRATA and np.diff(self.offsets).max() <= SMALL_STRATUM
+
+    def _tiles(self, shard: Any, first_row: int, whole: bool) -> Iterator[tuple[int, Array | None, Array]]:
+        """Yield each tile's first row, its units unless they are consecutive, and their values, by unit."""
         rows, units = shard if isinstance(shard, tuple) else (shard, None)
         # A run draws the blocks at its ends in full, so interleaved strata need longer tiles.
         least = rows.shape[0] if whole else 1 if units is None else 4 * BLOCK_ROWS * (len(self.offsets) - 1)
@@ -60,12 +69,31 @@ class _Reader:
             with np.errstate(all="ignore"):
                 values = self.compute(tile)
             if units is None:
-                cuts = (self.offsets - (self.first_unit + row)).clip(0, len(tile))
+                yield row, None, values
+            else:
+                own = make_resident(units[row - first_row :][: len(tile)])
+                order = namespace(values).argsort(own)
+                yield row, own[order], values.take(order, axis=0)
+
+    def _spans(self, shard: Any, first_row: int) -> Iterator[tuple[np.ndarray, Array]]:
+        """Yield rising units, of any strata, and their values."""
+        for row, own, values in self._tiles(shard, first_row, False):
+            units = self.first_unit + row + np.arange(len(values)) if own is None else to_host(own)
+            for start in range(0, len(units), SPAN_UNITS):
+                yield units[start : start + SPAN_UNITS], values[start : start + SPAN_UNITS]
+
+    def _strata_of(self, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The strata of rising units, and where each starts among them."""
+        return np.unique(self.offsets.searchsorted(units, "right") - 1, return_index=True)
+
+    def runs(self, shard: Any, first_row: int, whole: bool = False) -> Iterator[tuple[int, int, Array]]:
+        """Yield the values of consecutive units: their stratum, the first one's number in it, and them."""
+        for row, own, values in self._tiles(shard, first_row, whole):
+            if own is None:
+                cuts = (self.offsets - (self.first_unit + row)).clip(0, len(values))
                 firsts = self.first_unit + row + cuts
             else:
-                xp, own = namespace(values), make_resident(units[row - first_row :][: len(tile)])
-                order = xp.argsort(own)
-                own, values = own[order], values.take(order, axis=0)
+                xp = namespace(values)
                 places = xp.searchsorted(own, xp.asarray(self.offsets))
                 cuts, firsts = to_host(places), to_host(own[xp.minimum(places, len(own) - 1)])
             for stratum in np.flatnonzero(np.diff(cuts)).tolist():
@@ -82,6 +110,32 @@ class _Reader:
         for stratum, first, values in self.runs(shard, first_row, scheme.draws_whole_strata):
             with np.errstate(all="ignore"):
                 sums[:, stratum if apart else 0] += scheme.sums(stratum, first, values, replicates)
+        return sums
+
+    def joint_sums(
+        self, scheme: Scheme, replicates: np.ndarray, apart: bool, shard: Any, first_row: int
+    ) -> np.ndarray:
+        """`sums`, with no call for each stratum."""
+        sums = np.zeros((len(replicates), len(self.offsets) - 1 if apart else 1, self.width))
+        for units, values in self._spans(shard, first_row):
+            strata, starts = self._strata_of(units)
+            for part in (slice(start, start + ALIGNMENT) for start in range(0, len(replicates), ALIGNMENT)):
+                check_cancelled()
+                weights = scheme.joint_weights(units, replicates[part])
+                with np.errstate(all="ignore"):
+                    if apart:
+                        terms = to_host(weights[:, :, None] * values)
+                        sums[part, strata] += np.add.reduceat(terms, starts, axis=1)
+                    else:
+                        sums[part, 0] += to_host(weights @ values)
+        return sums
+
+    def joint_power_sums(self, shard: Any, first_row: int) -> np.ndarray:
+        sums = np.zeros((4, len(self.offsets) - 1, self.width))
+        for units, values in self._spans(shard, first_row):
+            (strata, starts), x = self._strata_of(units), to_host(values)
+            with np.errstate(all="ignore"):
+                sums[:, strata] += np.add.reduceat([np.ones_like(x), x, x * x, x * x * x], starts, axis=1)
         return sums
 
     def power_sums(self, shard: Any, first_row: int) -> np.ndarray:
@@ -167,12 +221,15 @@ class UnitValues:
         # Workers that hold no shard borrow them, where that is cheap, and take some of the replicates.
         borrow = backend.shares_memory or self.stored_values <= MOST_BORROWED_VALUES
         spare = backend.workers // len(set(self.sharded.owners)) if borrow else 1
-        sums = []
+        reader, sums = self.reader, []
+        few_draws = len(replicates) * reader.offsets[-1] < DRAWS_PER_CALL * len(reader.offsets)
+        jointly = few_draws and scheme.has_joint_weights and reader.many_small_strata
+        read = reader.joint_sums if jointly else reader.sums
         for numbers in in_rounds(replicates, draws, backend.workers):
             parts = split_for_workers(numbers, draws, spare)
             with np.errstate(all="ignore"):
                 sums += map_merge_each(
-                    self.sharded, [partial(self.reader.sums, scheme, part, by_stratum) for part in parts], add
+                    self.sharded, [partial(read, scheme, part, by_stratum) for part in parts], add
                 )
         return np.concatenate(sums) if by_stratum else np.concatenate(sums)[:, 0]
 
@@ -181,8 +238,9 @@ class UnitValues:
 
     def central_powers(self) -> tuple[np.ndarray, np.ndarray]:
         """The sums of the values' squares and cubes, about the mean of their own stratum."""
+        read = self.reader.joint_power_sums if self.reader.many_small_strata else self.reader.power_sums
         with np.errstate(all="ignore"):
-            count, first, second, third = map_merge(self.sharded, self.reader.power_sums, add)
+            count, first, second, third = map_merge(self.sharded, read, add)
             mean = first / count.clip(1)
             squares = second - first * mean
             # What is left of a constant column is rounding.

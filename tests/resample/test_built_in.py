@@ -39,6 +39,7 @@ def assert_follows_indices(result, data, plain, rtol=1e-11):
 
 @pytest.mark.parametrize("options", [*DESIGNS.values(), *SCHEMES.values()], ids=[*DESIGNS, *SCHEMES])
 @pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.filterwarnings("ignore:importance is so uneven")
 def test_every_statistic_design_and_scheme(name, options, small_tiles):
     statistic, plain = BUILT_IN[name]
     result = gd.boot(gd.asarray(X, (1, 0, 3000, N - 3001)), statistic, 6, seed=2, **options)

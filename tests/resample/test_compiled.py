@@ -78,6 +78,7 @@ def assert_as_plain(statistic, data=X, count=100, **options):
 
 
 @pytest.mark.parametrize("options", DESIGNS, ids=lambda options: "-".join(options))
+@pytest.mark.filterwarnings("ignore:importance is so uneven")
 def test_every_design_and_stype(options):
     assert_as_plain(by_position, **options)
     for stype in "fw":

@@ -109,7 +109,7 @@ def test_blocks_can_be_passed_through_a_model():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: gd.tsboot(LYNX, np.mean, 5), "l must be an integer"),
+        (lambda: gd.tsboot(LYNX, np.mean, 5), "needs l, the length of a block"),
         (lambda: gd.tsboot(LYNX, np.mean, 5, l=115), "l must be from 1 to 114"),
         (lambda: gd.tsboot(LYNX, np.mean, 5, l=5, sim="scramble"), 'l cannot be used with sim="scramble"'),
         (lambda: gd.tsboot(LYNX, np.mean, 5, l=5, sim="geom", endcorr=False), "endcorr cannot be used"),

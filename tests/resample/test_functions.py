@@ -18,13 +18,6 @@ X = skewed(60)
 FRAME = pd.DataFrame(X, columns=["y", "a", "b"]).assign(group=list("uvw") * 20, user=np.arange(60) // 4)
 
 
-@pytest.fixture
-def shared(monkeypatch):
-    """Even a quick function goes to the workers."""
-    monkeypatch.setattr(calls, "TRIAL_SECONDS", 0)
-    monkeypatch.setattr(calls, "LEAST_SHARED_SECONDS", -1)
-
-
 @pytest.mark.parametrize("options", [{}, {"strata": "group"}, {"cluster": "user"}, {"sim": "poisson"}])
 def test_indices_frequencies_and_weights_see_the_built_ins_draws(options):
     expected = gd.boot(FRAME, gd.stats.mean("y"), 30, seed=1, **options)
@@ -53,7 +46,7 @@ def test_repeated_draws_of_a_cluster_can_be_told_apart():
 
 
 @pytest.mark.backends
-def test_a_closure_runs_on_the_workers_with_the_same_draws(shared):
+def test_a_closure_runs_on_the_workers_with_the_same_draws(shared_with_processes):
     power = 2
     result = gd.boot(
         gd.asarray(X, 3),
@@ -157,7 +150,7 @@ def test_large_samples_get_a_grouped_jackknife(strata):
     assert len(seen) < 2.1 * deletion.MOST_GROUPS
 
 
-def test_data_that_will_not_fit_is_refused():
+def test_data_that_will_not_fit_is_refused(cpu_workers):
     with pytest.raises(ValueError, match=r"whole sample on each worker: .* GB"):
         gd.boot(gd.asarray(np.broadcast_to(1.0, (1 << 42,))), lambda d, i: 0, 5)
 

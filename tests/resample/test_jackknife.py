@@ -187,6 +187,7 @@ def test_after_boot_uses_the_replicates_that_lack_each_unit(statistic, options, 
     assert_same(found.quantiles, [np.quantile(t, found.alpha) - t.mean() for t in lacking], atol=1e-12)
 
 
+@pytest.mark.filterwarnings("ignore:importance is so uneven")
 def test_after_boot_reports_what_it_cannot_do():
     with pytest.warns(gd.BootWarning, match="in every replicate"):
         found = gd.boot(X, "mean", 3, seed=0).jack_after_boot(2)

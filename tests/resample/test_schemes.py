@@ -59,6 +59,7 @@ def test_poisson_counts():
     assert stats.chisquare(np.bincount(counts.clip(0, 6)), expected).pvalue > 0.001
 
 
+@pytest.mark.filterwarnings("ignore:importance is so uneven")
 def test_importance_draws_follow_the_weights():
     n = 5000
     weights = np.where(np.arange(n) % 7 == 0, 0, np.linspace(0.1, 3, n) ** 2)

@@ -1,6 +1,5 @@
 """`gd.bootstrap` beside `scipy.stats.bootstrap`."""
 
-import os
 import pickle
 import threading
 import warnings
@@ -12,7 +11,7 @@ import pytest
 from scipy import stats
 
 import gpudds as gd
-from gpudds.resample import batched, calls
+from gpudds.resample import batched
 from gpudds_kernels import resampling
 from gpudds_kernels.cpu.indices import _rows_by_block
 from tests.support import assert_same, layouts, peak_bytes
@@ -132,14 +131,14 @@ def test_numpys_statistics_leave_shards_where_they_are(statistic, monkeypatch):
 
 @pytest.mark.backends
 @pytest.mark.parametrize("vectorized", [True, False])
-def test_a_dear_function_is_divided_among_processes(vectorized, monkeypatch, backend):
+def test_a_dear_function_is_divided_among_processes(vectorized, shared, backend):
     def statistic(x, y, axis=-1):
-        return np.stack([difference(x, y, axis), np.full(x.shape[:-1], os.getpid() != caller)])
+        return np.stack([difference(x, y, axis), np.full(x.shape[:-1], id(marker) != home)])
 
-    caller, options = os.getpid(), {"n_resamples": 50, "batch": 7, "rng": 0, "method": "percentile"}
-    expected = gd.bootstrap((A, B), difference, **options).bootstrap_distribution
-    monkeypatch.setattr(calls, "TRIAL_SECONDS", 0)
-    monkeypatch.setattr(calls, "LEAST_SHARED_SECONDS", -1)
+    marker = []
+    home, options = id(marker), {"n_resamples": 50, "batch": 7, "rng": 0, "method": "percentile"}
+    with gd.use_backend("threads", workers=1):
+        expected = gd.bootstrap((A, B), difference, **options).bootstrap_distribution
     found, elsewhere = gd.bootstrap(
         (gd.asarray(A, 2), B), statistic, vectorized=vectorized, **options
     ).bootstrap_distribution
@@ -147,8 +146,7 @@ def test_a_dear_function_is_divided_among_processes(vectorized, monkeypatch, bac
     assert elsewhere.any() or backend.workers == 1
 
 
-def test_batches_are_bounded_private_and_in_the_callers_thread(monkeypatch):
-    monkeypatch.setattr(calls, "LEAST_SHARED_SECONDS", np.inf)
+def test_batches_are_bounded_private_and_in_the_callers_thread():
     x, sizes, threads = RNG.normal(size=20_000), set(), set()
     original = x.copy()
 
@@ -168,8 +166,7 @@ def test_batches_are_bounded_private_and_in_the_callers_thread(monkeypatch):
     assert_same(np.divide(doubled, 2), run(np.mean).confidence_interval, atol=1e-5)
 
 
-def test_a_grouped_jackknife_keeps_large_samples_linear(monkeypatch):
-    monkeypatch.setattr(calls, "LEAST_SHARED_SECONDS", np.inf)
+def test_a_grouped_jackknife_keeps_large_samples_linear():
     x, seen = np.sort(np.random.default_rng(1).lognormal(size=30_017)), []
 
     def variance(x, axis):

@@ -53,9 +53,12 @@ class _Comparison(Statistic):
         if self.control not in levels:
             raise ValueError(f"control must be one of the groups {levels[:20]}, not {self.control!r}")
         sample = replace(sample, last_totals={})
-        estimates = [
-            self.statistic.estimate(replace(sample, group=code), want) for code in range(len(levels))
-        ]
+        groups = [replace(sample, group=code) for code in range(len(levels))]
+        for level, group in zip(levels, groups, strict=True):
+            if len(group.units) == 1:
+                unit = "cluster" if sample.design.clustered else "row"
+                raise ValueError(f"group {level!r} has only 1 {unit}; at least 2 are needed")
+        estimates = [self.statistic.estimate(group, want) for group in groups]
         control = estimates[levels.index(self.control)]
         with np.errstate(all="ignore"):
             return joined(

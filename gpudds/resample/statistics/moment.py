@@ -21,6 +21,7 @@ MOST_DENSE_COLUMNS = 100
 
 MOST_VARIANCE_TERMS = 8192
 JACOBIAN_VALUES = 1 << 21
+STRATUM_SUMS = 1 << 21
 MOST_TRIES = 3
 
 
@@ -121,9 +122,14 @@ class _Pass:
         )
         squares = np.zeros((len(sums), len(used), len(used)))
         squares[:, *pairs.T] = squares[:, *pairs.T[::-1]] = products.sums(scheme, replicates)
-        by_stratum = self.units.sums(scheme, replicates, by_stratum=True) @ slopes
-        means = (by_stratum**2 / np.diff(scheme.offsets)[:, None]).sum(axis=1)
-        return ((squares @ slopes * slopes).sum(axis=1) - means).clip(0)
+        variances = (squares @ slopes * slopes).sum(axis=1)
+        if self.columns.sample.scheme.keeps_sizes:  # Then each stratum's mean influence moves nothing.
+            sizes = np.diff(scheme.offsets)[:, None]
+            step = max(STRATUM_SUMS // (len(sizes) * max(slopes.shape[1:])), 1)
+            for part in (slice(start, start + step) for start in range(0, len(sums), step)):
+                by_stratum = self.units.sums(scheme, replicates[part], by_stratum=True) @ slopes[part]
+                variances[part] -= (by_stratum**2 / sizes).sum(axis=1)
+        return variances.clip(0)
 
     def results(self, scheme: Scheme, replicates: np.ndarray, sums: np.ndarray, want: Want) -> np.ndarray:
         """(replicates, 1 or 2, outputs): the outputs, and their variances if those are wanted."""

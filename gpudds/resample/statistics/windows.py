@@ -90,7 +90,8 @@ class _Line:
         # Lifting each replicate above the one before lets one search serve them all.
         lift = xp.arange(len(ends))[:, None] * (rows.max() + 2)
         ends += lift
-        found = to_host(xp.searchsorted(ends.ravel(), ranks + lift, side="right"))
+        # Rank k covers the weight from k to k + 1. Where weights are not whole, only its middle is unbiased.
+        found = to_host(xp.searchsorted(ends.ravel(), ranks + 0.5 + lift, side="right"))
         entries = (found - np.arange(len(ends))[:, None] * len(self.values)).clip(0, len(self.values) - 1)
         return np.hstack([rows, inner, self.values[entries]])
 

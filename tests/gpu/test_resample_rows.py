@@ -1,0 +1,22 @@
+"""Dropped rows and many small strata on the device path."""
+
+import numpy as np
+
+import gpudds as gd
+from gpudds.resample import unit_values
+from tests.resample.plain import skewed
+from tests.support import assert_same
+
+
+def test_incomplete_rows_in_many_small_strata(cupy, monkeypatch):
+    monkeypatch.setattr(unit_values, "MANY_STRATA", 4)
+    x, strata, results = skewed(40)[:, :2], np.arange(40.0) % 8, []
+    x[3, 1] = strata[30] = np.nan
+    for device, xp in [("cpu", np), ("cuda", cupy)]:
+        with gd.use_backend("threads", workers=2, device=device):
+            data, labels = gd.asarray(xp.asarray(x), (25, 0, 15)), gd.asarray(xp.asarray(strata), 2)
+            result = gd.boot(data, "mean", 3, strata=labels, nan_policy="omit", seed=1)
+            assert result.n_dropped == 2
+            results.append((result.t, result.acceleration, result.source.variances(), result.counts(2)))
+    for on_cpu, on_gpu in zip(*results, strict=True):
+        assert_same(on_gpu, on_cpu, rtol=1e-9)
