@@ -25,7 +25,15 @@ from gpudds.runtime.arguments import checked_integer
 from gpudds.runtime.blas import one_blas_thread
 from gpudds.runtime.tiles import tiles
 from gpudds.runtime.worker import execute
-from gpudds.stream.columns import Columns, common, matched, restored_columns, small_rows, stored_columns
+from gpudds.stream.columns import (
+    Columns,
+    common,
+    is_safe,
+    matched,
+    restored_columns,
+    small_rows,
+    stored_columns,
+)
 from gpudds.stream.replicates import SAMPLE, Draws, Replicated
 from gpudds.stream.sketch import Sketch, check_not_empty, option
 from gpudds.stream.statistics import Part, calls_of
@@ -180,6 +188,9 @@ class Bootstrap(Sketch[_State]):
 
     def _patience(self, state: _State) -> int:
         return WAITING_ROWS
+
+    def _can_wait(self, state: _State) -> bool:
+        return not state.summary or all(is_safe(part.origin + part.offset) for part in state.summary.parts)
 
     def _small(self, state: _State, batch: Any) -> np.ndarray | None:
         rows = small_rows(state.columns, batch, WAITING_ROWS // 8)

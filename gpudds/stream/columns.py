@@ -1,4 +1,4 @@
-"""The columns of a stream of rows. The first batch sets them, and the others must match."""
+"""The columns of a stream of rows. The first batch sets their number, and the first table their names."""
 
 from math import prod
 from typing import Any, NamedTuple
@@ -49,11 +49,16 @@ def matched(known: Columns | None, batch: Any) -> tuple[Any, Columns | None, Nam
             raise ValueError(f"the batch has {own.width} columns, but the sketch has {known.width}{hint}")
         if known.names and names:
             check_columns_exist(known.names, names)
+        known = known._replace(names=known.names or names)
     return batch, (known or own) if shape[0] else None, names
 
 
 def rows_to_wait_for(columns: Columns | None) -> int:
     return max(WAITING_VALUES // columns.width, 2 * columns.width) if columns else 0
+
+
+def is_safe(values: np.ndarray) -> bool:
+    return bool((np.abs(values) < SAFE_VALUE).all())
 
 
 def small_rows(columns: Columns | None, batch: Any, most: int) -> np.ndarray | None:
@@ -62,7 +67,7 @@ def small_rows(columns: Columns | None, batch: Any, most: int) -> np.ndarray | N
     if not (columns and local and len(batch) <= most):
         return None
     rows = matched(columns, batch)[0]
-    if rows.dtype.kind == "c" or rows.ndim > 2 or not (np.abs(rows) < SAFE_VALUE).all():
+    if rows.dtype.kind == "c" or rows.ndim > 2 or not is_safe(rows):
         return None
     return rows.astype(np.float64).reshape(-1, columns.width)
 

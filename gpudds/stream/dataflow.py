@@ -15,6 +15,9 @@ from gpudds.stream.sketch import Sketch
 MOST_MEMBERS = 64
 """The members of a container up to this long are followed too, since callers unpack them."""
 
+MOST_READ_BYTES = 1 << 25
+"""A larger array, such as the mapped file that each item is a view of, is known by a sample of its values."""
+
 _CODE = (type, FunctionType, BuiltinFunctionType, ModuleType)
 _IMMUTABLE = (int, float, complex, str, bytes, frozenset, range, np.generic, Distributed)
 
@@ -36,6 +39,8 @@ class _Fingerprinter(pickle.Pickler):
             return NotImplemented
         if isinstance(value, Sketch):
             return _stand_in, (id(value), value.count)
+        if isinstance(value, np.ndarray) and value.nbytes > MOST_READ_BYTES:
+            return _stand_in, (np.asarray(value).flat[:: value.size >> 12 | 1].tolist(),)
         if not isinstance(value, (*_CODE, Distributed)):
             try:
                 if not isinstance(parts := value.__reduce_ex__(5), str):

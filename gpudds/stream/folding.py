@@ -1,5 +1,6 @@
 """From the traced calls to a task graph (Akioka's steps: fold the helpers, then join neighbours)."""
 
+import inspect
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -130,6 +131,8 @@ def task_graph(
     """
     if not callable(fn):
         raise TypeError(f"fn must be a function, not {fn!r}")
+    if inspect.iscoroutinefunction(fn) or inspect.isasyncgenfunction(fn):
+        raise TypeError("fn must not be async; pass a function that calls asyncio.run on it")
     checked_integer("stages", stages, 1)
     checked_choice("method", method, METHODS)
     items = trace(

@@ -88,9 +88,11 @@ def joined(parts: Iterable[np.ndarray]) -> np.ndarray:
 
 
 def _local(batch: Any) -> Any:
-    if isinstance(batch, range):
-        return np.arange(batch.start, batch.stop, batch.step)
-    if isinstance(batch, list | tuple):
+    if isinstance(batch, range) and max(abs(batch.start), abs(batch.stop)) < 1 << 52:
+        return np.arange(batch.start, batch.stop, batch.step)  # It finds the length in floating point.
+    if getattr(batch, "shape", None) == (0, 0):
+        return NO_ITEMS
+    if isinstance(batch, list | tuple | range):
         if batch and type(batch[0]) is int:
             with suppress(ValueError):
                 if (array := np.array(batch)).dtype.kind in "iu":

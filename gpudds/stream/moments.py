@@ -17,6 +17,7 @@ from gpudds.runtime.blas import one_blas_thread
 from gpudds.stream.columns import (
     Columns,
     common,
+    is_safe,
     matched,
     restored_columns,
     rows_to_wait_for,
@@ -69,6 +70,9 @@ class Moments(Sketch[_State]):
 
     def _patience(self, state: _State) -> int:
         return rows_to_wait_for(state.columns)
+
+    def _can_wait(self, state: _State) -> bool:
+        return state.factor is None or is_safe(state.factor.centre.mean)
 
     def _small(self, state: _State, batch: Any) -> np.ndarray | None:
         return small_rows(state.columns, batch, self._patience(state) // 4)

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 from gpudds.runtime.arguments import checked_integer, checked_number
 from gpudds.runtime.errors import GpuddsError
+from gpudds.runtime.in_step import InStep
+from gpudds.runtime.selection import current_backend
 from gpudds.stream.balancing import Stage
-from gpudds.stream.runs import Run, Step
+from gpudds.stream.runs import Run, SerialRun, Step
 from gpudds.stream.sketch import Sketch
 
 
@@ -43,12 +45,20 @@ class Pipeline:
         self._steps, self.capacity = list(map(_step, steps)), checked_integer("capacity", capacity, 1)
         if not self._steps:
             raise ValueError("a pipeline needs at least one step")
+        sketches = [id(step.sketch) for step in self._steps if step.sketch]
+        if len(set(sketches)) < len(sketches):
+            raise ValueError(
+                "a sketch must be one step only, or its batches would come in no fixed order; "
+                "use two sketches and merge them"
+            )
         self._run: Run | None = None
         self._busy = threading.Lock()
 
     def _planned(self, stages: int | None, costs: Sequence[float] | None) -> tuple[int, list[float] | None]:
         steps = len(self._steps)
         checked = None if costs is None else [checked_number("a cost", cost, 0) for cost in costs]
+        if checked is not None and stages is None:
+            raise ValueError("costs decide which steps are joined, so stages must be given too")
         if checked is not None and len(checked) != steps:
             raise ValueError(f"costs must have one number for each of the {steps} steps, not {len(checked)}")
         return steps if stages is None else min(checked_integer("stages", stages, 1), steps), checked
@@ -58,7 +68,8 @@ class Pipeline:
         if not self._busy.acquire(blocking=False):
             raise GpuddsError("this pipeline is already running")
         try:
-            run = self._run = Run(self._steps, self.capacity, stages, costs)
+            kind = SerialRun if isinstance(current_backend(), InStep) else Run
+            run = self._run = kind(self._steps, self.capacity, stages, costs)
             run.start(source)
             try:
                 yield run
@@ -73,8 +84,9 @@ class Pipeline:
         """Run to the source's end, and return the last step's results. If that is a sketch, none are kept.
 
         By default each step is a stage. For fewer `stages`, the first three items are timed, unless `costs`
-        are given, and `balance` joins the steps. The source is read ahead in a thread of its own, so it must
-        not reuse a buffer. If it or a step raises, earlier items finish, and then that error is raised.
+        are given, and `balance` joins the steps. The source and the steps work ahead, so they must not reuse
+        a buffer. If one of them raises, earlier items finish, and then that error is raised. Inside `gd.spmd`
+        the steps run in turn in the calling thread.
         """
         results = []
         with self._running(iter(source), *self._planned(stages, costs)) as run:
@@ -97,7 +109,10 @@ class Pipeline:
         return results()
 
     def stop(self) -> None:
-        """From any thread: end the run as if the source had ended. The items already read finish."""
+        """From any thread: end the run as if the source had ended. The items already read finish.
+
+        So does the one that the source is working on, unless that takes more than another second.
+        """
         if self._run:
             self._run.stop()
 

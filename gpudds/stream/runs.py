@@ -5,17 +5,24 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
 from math import sqrt
 from queue import SimpleQueue
 from time import perf_counter
 from typing import Any
 
 from gpudds.runtime.errors import Cancelled
+from gpudds.runtime.worker import current_device, execute, inside_worker
 from gpudds.stream.balancing import Stage, balance, spans_of
+from gpudds.stream.reuse import ReuseCheck
 from gpudds.stream.sketch import Sketch
 
 TIMED_ITEMS = 3
 """The items that go through the steps one at a time, to find their costs. The first may compile."""
+
+STOP_SECONDS = 1.0
+"""How long a stopped run waits for the item that the source is working on."""
 
 
 @dataclass(frozen=True)
@@ -88,19 +95,25 @@ class _Timer:
                 parcel.value = result
             else:
                 parcel.sketches.append(step.sketch.copy())
-        seconds, (count, mean, squares) = perf_counter() - start, self._moments
+        seconds, (items, mean, squares) = perf_counter() - start, self._moments
         change = seconds - mean
-        self._moments = count + 1, mean + change / (count + 1), squares + change**2 * count / (count + 1)
+        self._moments = items + 1, mean + change / (items + 1), squares + change**2 * items / (items + 1)
         return seconds
 
     def stage(self) -> Stage:
-        count, mean, squares = self._moments
-        return Stage([step.name for step in self.steps], mean, sqrt(squares / max(count - 1, 1)))
+        items, mean, squares = self._moments
+        return Stage([step.name for step in self.steps], mean, sqrt(squares / max(items - 1, 1)))
 
 
 def _thread(name: str, work: Callable[..., None], *arguments: Any) -> threading.Thread:
-    """It has the caller's context variables, such as NumPy's error settings."""
-    thread = threading.Thread(target=copy_context().run, args=(work, *arguments), name=name, daemon=True)
+    """It has the caller's context variables, such as NumPy's error settings.
+
+    One started by a worker is that worker too. Otherwise it would hand work to the worker that waits for it.
+    """
+    call = (
+        partial(execute, current_device(), work, arguments) if inside_worker() else partial(work, *arguments)
+    )
+    thread = threading.Thread(target=copy_context().run, args=(call,), name=name, daemon=True)
     thread.start()
     return thread
 
@@ -115,7 +128,7 @@ class Run:
         self._queues, self._threads = [_Queue(capacity)], list[threading.Thread]()
         self._costs = [1.0] * len(steps) if costs is None and stages in (1, len(steps)) else costs
         self._times: list[list[float]] = []
-        self._stopped = False
+        self._stopped, self._all_read = False, threading.Event()
         self.timers = [_Timer([step]) for step in steps]
         self.latest = 0, [step.sketch.copy() for step in steps if step.sketch]
         """The number of items that have passed every step, and the sketches after just those."""
@@ -123,26 +136,35 @@ class Run:
     def start(self, source: Iterator[Any]) -> None:
         self._reader = _thread("gpudds-source", self._read, source, self._queues[0])
 
+    def _parcels(self, source: Iterator[Any]) -> Iterator[Parcel]:
+        numbers, end = count(), object()
+        while not self._stopped and (value := next(source, end)) is not end:
+            yield Parcel(next(numbers), value)
+
     def _read(self, source: Iterator[Any], out: _Queue) -> None:
-        number, end = 0, _End()
+        end, check = _End(), ReuseCheck("the source")
         try:
-            while True:
+            out.wait_for_room()
+            for parcel in self._parcels(source):
+                check(parcel.value)
+                out.put(parcel)
                 out.wait_for_room()
-                if self._stopped or (value := next(source, end)) is end:
-                    break
-                out.put(Parcel(number, value))
-                number += 1
         except BaseException as error:
             end = _End(error)
         out.put(end)
+        self._all_read.set()
 
     def _work(self, number: int) -> None:
         timer, inbox, out = self.timers[number], self._queues[number], self._queues[number + 1]
+        check = ReuseCheck(f"the step {' or '.join(step.name for step in timer.steps)}")
         try:
             while isinstance(message := inbox.get(), Parcel):
+                given = message.value
                 timer.apply(message)
                 if number == len(self.timers) - 1:
                     self.latest = message.number + 1, message.sketches
+                elif message.value is not given:
+                    check(message.value)
                 out.wait_for_room()
                 out.put(message)
         except BaseException as error:
@@ -174,9 +196,14 @@ class Run:
                 self._costs = [min(times) for times in zip(*self._times, strict=True)]
         return message
 
+    def _end_without_source(self) -> None:
+        if not self._all_read.wait(STOP_SECONDS):
+            self._queues[0].put(_End())
+
     def stop(self) -> None:
-        self._stopped = True
-        self._queues[0].put(_End())
+        if not self._stopped:
+            self._stopped = True
+            _thread("gpudds-stop", self._end_without_source)
 
     def close(self) -> None:
         """Wait for the steps in progress. The source may be blocked for good, so it gets only a moment."""
@@ -186,3 +213,22 @@ class Run:
             for thread in self._threads:
                 thread.join()
             self._reader.join(0.1)
+
+
+class SerialRun(Run):
+    """A plain loop in the calling thread, for processes that must all make their calls in the same order."""
+
+    def start(self, source: Iterator[Any]) -> None:
+        self._unread, self.timers = self._parcels(source), [_Timer(self._steps)]
+
+    def next(self) -> Parcel | None:
+        if parcel := next(self._unread, None):
+            self.timers[0].apply(parcel)
+            self.latest = parcel.number + 1, parcel.sketches
+        return parcel
+
+    def stop(self) -> None:
+        self._stopped = True
+
+    def close(self) -> None:
+        """No thread was started."""

@@ -60,6 +60,10 @@ class Sketch(ABC, Generic[S]):
     def _small(self, state: S, batch: Any) -> np.ndarray | None:
         """A copy of the batch, if it is short and certain to be accepted."""
 
+    def _can_wait(self, state: S) -> bool:
+        """Whether the state is certain to take in what `_small` accepts."""
+        return True
+
     def _settled_with(self, state: S, batches: list[np.ndarray]) -> S:
         return self._added(state, np.concatenate(batches))
 
@@ -97,7 +101,7 @@ class Sketch(ABC, Generic[S]):
         """Add a batch, in place. A distributed batch is summarised where its shards are."""
         with self._lock:
             held = self._held
-            small = self._small(held.state, batch)
+            small = self._small(held.state, batch) if held.rows or self._can_wait(held.state) else None
             if small is None:
                 held = _Held(self._added(self._settled(held), batch))
             elif len(small):

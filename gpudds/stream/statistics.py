@@ -47,8 +47,9 @@ def calls_of(statistic: Statistic) -> list[Call]:
         )
     fields = vars(statistic)
     if formula := fields.get("formula"):
-        response, *predictors = (name.strip() for name in formula.replace("+", "~").split("~"))
-        if formula.count("~") > 1 or not all(name.isidentifier() for name in [response, *predictors]):
+        left, _, right = formula.partition("~")
+        response, predictors = left.strip(), list(dict.fromkeys(map(str.strip, right.split("+"))))
+        if not all(name.isidentifier() for name in [response, *predictors]):
             raise ValueError(f'a stream takes only formulas like "y ~ a + b", not {formula!r}')
         fields = {"response": response, "predictors": predictors}
     return [(statistic.title, {name: _plain(fields[name]) for name in _FIELDS[statistic.title]})]

@@ -244,10 +244,13 @@ class _Marked:
         return self
 
     def __next__(self) -> Any:
+        hook = sys.getprofile()  # None in another thread, and once the program has returned.
         sys.setprofile(None)
-        item = next(self._items, self)
-        self._tracer.next_item(real=item is not self)
-        sys.setprofile(self._tracer.hook)
+        try:
+            item = next(self._items, self)
+            self._tracer.next_item(real=item is not self)
+        finally:
+            sys.setprofile(hook)
         if item is self:
             raise StopIteration
         return item
@@ -278,10 +281,15 @@ def trace(program: Callable[[Any], Any], sample: Iterable[Any], per_item: bool) 
     if sys.getprofile() is not None:
         raise GpuddsError("task_graph needs Python's profiling hook, but another profiler is using it")
     tracer = Tracer(program, _measured_bias())
-    if not per_item:
-        tracer.call(program, _Marked(sample, tracer))
-        return tracer.items
-    for item in sample:
-        tracer.next_item()
-        tracer.call(program, item)
+    for argument in sample if per_item else [_Marked(sample, tracer)]:
+        if per_item:
+            tracer.next_item()
+        try:
+            tracer.call(program, argument)
+        except Exception as error:
+            given = f"item {len(tracer.items) - 1} of" if per_item else "an iterator over"
+            error.add_note(
+                f"task_graph called fn with {given} the sample; per_item={not per_item} changes that"
+            )
+            raise
     return tracer.items

@@ -115,7 +115,7 @@ def test_positions_merge_in_any_order_but_must_not_overlap():
 
 def test_tables_go_by_name_and_may_have_text():
     frame = pytest.importorskip("pandas").DataFrame(skewed(50), columns=["y", "a", "b"]).assign(note="text")
-    statistic = [gd.stats.lm("y ~ b + a"), gd.stats.ratio("a", "b")]
+    statistic = [gd.stats.lm("y ~ b + a + b"), gd.stats.ratio("a", "b")]
     result = fed(Bootstrap(statistic, 9, 1), [frame[:1], frame[1:][["b", "note", "a", "y"]]]).result()
     whole = gd.boot(frame, statistic, 9, sim="poisson", seed=1)
     assert result.names == whole.names
@@ -132,6 +132,7 @@ def test_a_drawn_seed_is_recorded():
     [
         (lambda: Bootstrap("median", 9), "more than moments"),
         (lambda: Bootstrap(gd.stats.lm("y ~ C(a)"), 9), "only formulas like"),
+        (lambda: Bootstrap(gd.stats.lm("y + a ~ b"), 9), "only formulas like"),
         (lambda: Bootstrap("mean", 0), "R must be"),
         (lambda: Bootstrap("mean", 9, start=-1), "start must be"),
         (lambda: Bootstrap("mean", 9).update([1.0]).result(), "at least 2"),

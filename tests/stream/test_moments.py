@@ -75,3 +75,13 @@ def test_errors_name_the_cause():
         sketch.update([[1, -1e308]])
     with pytest.raises(ValueError, match="column 0 is constant"):
         sketch.update([[1, 0]]).prcomp(scale=True)
+
+
+def test_the_first_table_names_the_columns():
+    data = rows(40)
+    frame = pytest.importorskip("pandas").DataFrame(data, columns=["a", "b", "c"])
+    batches = [data[:10], frame[10:20], frame[20:][["c", "a", "b"]]]
+    assert_same(fed(gd.stream.Moments(), batches).mean, data.mean(axis=0), rtol=1e-13)
+    result = fed(gd.stream.Bootstrap("mean", 9, 1), batches).result()
+    assert_same(result.t0, data.mean(axis=0), rtol=1e-13)
+    assert list(result.names) == ["a", "b", "c"]

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import gpudds as gd
 from gpudds.stream import FrequentItems, Moments, Pipeline, balance, runs
 from tests.stream.support import zipf
+from tests.support import run_script
 
 PATIENCE = 30
 
@@ -126,16 +127,85 @@ def test_errors_come_from_the_source_and_past_a_blocked_one():
     release.set()
 
 
-def test_a_run_can_be_left_or_stopped():
+def test_a_run_can_be_left():
     pipeline = Pipeline([int, str])
     results = pipeline.stream(itertools.count())
     assert next(results) == "0"
     with pytest.raises(gd.GpuddsError, match="already running"):
         pipeline.run([1])
     results.close()
-    stopping = Pipeline([int, lambda x: stopping.stop() if x == 3 else None])
-    source = itertools.count()
-    assert len(stopping.run(source)) >= next(source) - 1 >= 3
+    assert pipeline.run([1]) == ["1"]
+
+
+def test_stopping_loses_no_item_that_is_being_read(monkeypatch):
+    monkeypatch.setattr(runs, "STOP_SECONDS", PATIENCE)
+    pipeline = Pipeline([int, str])
+    source = ((x == 3 and pipeline.stop(), x)[1] for x in itertools.count())
+    assert (pipeline.run(source), next(source)) == (["0", "1", "2", "3"], 4)
+
+
+def test_a_blocked_source_can_be_stopped(monkeypatch):
+    monkeypatch.setattr(runs, "STOP_SECONDS", 0)
+    pipeline, release = Pipeline([str]), threading.Event()
+    source = ((x and (pipeline.stop(), release.wait(PATIENCE)), x)[1] for x in range(2))
+    assert pipeline.run(source) == ["0"]
+    release.set()
+
+
+def test_ctrl_c_ends_a_run_and_an_abandoned_one_lets_python_exit():
+    script = """
+import itertools, signal, threading
+import gpudds as gd
+
+def interrupt(x):
+    if x == 50:
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+pipeline = gd.stream.Pipeline([int, interrupt, str])
+try:
+    pipeline.run(itertools.count())
+except KeyboardInterrupt:
+    print([thread.name for thread in threading.enumerate() if "stage" in thread.name])
+results = pipeline.stream(itertools.count(51))
+print(next(results))
+"""
+    assert run_script(script).split() == ["[]", "None"]
+
+
+@pytest.mark.parametrize("buffer", [np.zeros(1000), [0] * 3, bytearray(3)], ids=type)
+def test_a_reused_buffer_is_an_error(buffer):
+    def refill(x):
+        buffer[:] = [x] * len(buffer)
+        return buffer[:] if isinstance(buffer, np.ndarray) else buffer
+
+    with pytest.raises(ValueError, match="the source reuses one buffer"):
+        Pipeline([sum]).run(map(refill, range(9)))
+    with pytest.raises(ValueError, match="the step refill reuses one buffer"):
+        Pipeline([refill, sum]).run(range(9))
+    assert Pipeline([refill, sum]).run(range(9), stages=1) == [x * len(buffer) for x in range(9)]
+
+
+def test_repeated_items_overlapping_views_and_work_in_place_are_fine():
+    data = np.arange(40.0).reshape(10, 4)
+    windows = [data, data, data[1:], data[:0]]
+    assert Pipeline([np.asarray, np.sum]).run(windows) == list(map(np.sum, windows))
+    expected = (-data).sum(axis=0).tolist()
+    assert Pipeline([lambda x: np.negative(x, out=x)[:], np.sum]).run(data.T) == expected
+
+
+@pytest.mark.backends
+def test_a_worker_can_run_a_pipeline():
+    def total(count):
+        return sum(Pipeline([lambda n: gd.arange(n, shards=4), lambda x: int(x.sum())]).run(range(count)))
+
+    assert gd.bsp.run(lambda peer: total(4)).values[-1] == 4
+    assert gd.map_shards(lambda part: part * total(4), gd.arange(4, shards=4)).collect().tolist() == [
+        0,
+        4,
+        8,
+        12,
+    ]
 
 
 def test_a_snapshot_is_consistent_while_stages_are_apart():
@@ -175,6 +245,8 @@ def test_bad_arguments_are_refused_before_anything_is_read():
         lambda: Pipeline([]),
         lambda: Pipeline([3]),
         lambda: Pipeline([str], capacity=0),
+        lambda: Pipeline([Moments()] * 2),
+        lambda: Pipeline([str]).run(source, costs=[1]),
         lambda: Pipeline([str]).run(source, 0),
         lambda: Pipeline([str]).stream(source, 1, costs=[1, 2]),
     ):

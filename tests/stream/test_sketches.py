@@ -152,3 +152,20 @@ def test_datasketches_loads_on_use(monkeypatch):
     monkeypatch.setitem(sys.modules, "datasketches", None)
     with pytest.raises(gd.MissingExtraError, match=r"\[stream\]"):
         gd.stream.Quantiles()
+
+
+def test_a_small_batch_that_overflows_a_sketch_is_refused_at_once():
+    moments, boot = (
+        gd.stream.Moments().update([1.7e308] * 9),
+        gd.stream.Bootstrap("var", 9, 1).update([1e200] * 9),
+    )
+    for sketch in (moments, boot):
+        with pytest.raises(ValueError, match="too large"):
+            sketch.update([1.0] * 9)
+    assert (moments.count, moments.var(), boot.count, boot.result().t0[0]) == (9, 0, 9, 0)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_table_with_no_columns_is_an_empty_batch(case, library):
+    make, data, _ = case
+    assert make().update(data).update(pytest.importorskip(library).DataFrame()).count == N

@@ -13,7 +13,7 @@ import pytest
 
 import gpudds as gd
 from examples import max_frequency
-from gpudds.stream import task_graph, tracing
+from gpudds.stream import dataflow, task_graph, tracing
 from tests.stream.support import max_frequencies, ranked
 
 NOW = np.zeros(())
@@ -197,6 +197,34 @@ def test_errors_leave_no_hook():
             task_graph(step, [1])
     finally:
         sys.setprofile(None)
+
+
+def test_errors_say_how_the_program_was_called():
+    async def later(x):
+        pass
+
+    with pytest.raises(TypeError, match="item 0 of the sample; per_item=False"):
+        task_graph(lambda numbers: sum(numbers), [1, 2])
+    with pytest.raises(TypeError, match="an iterator over the sample; per_item=True"):
+        task_graph(whole, [None])
+    with pytest.raises(TypeError, match="must not be async"):
+        task_graph(later, [1])
+
+
+def test_a_sample_that_is_read_later_sets_no_hook():
+    kept = []
+    task_graph(lambda numbers: kept.extend([next(numbers), numbers]), range(3), per_item=False)
+    assert (list(kept[1]), sys.getprofile()) == ([1, 2], None)
+
+
+def test_a_huge_array_behind_the_items_is_not_read(monkeypatch):
+    monkeypatch.setattr(dataflow, "MOST_READ_BYTES", 64)
+    huge, data = np.broadcast_to(0.0, 1 << 45), np.ones(100)
+
+    def double(values):
+        values *= huge[0] + 2
+
+    assert task_graph(lambda x: (double(x), total(x)), [data, data[:4]]).data_edges == [("double", "total")]
 
 
 def test_the_worked_example():
