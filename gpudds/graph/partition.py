@@ -1,12 +1,12 @@
 """One peer's run of vertices, and the slots in which it keeps values for the ends of their edges."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 
+from gpudds.runtime.caching import cached_property
 from gpudds_kernels.arrays import Array, namespace
 from gpudds_kernels.csr import Csr
 from gpudds_kernels.graph_operations import distinct, numbered

@@ -1,7 +1,6 @@
 """The rows that a decomposition reads: checked, weighted, and without the incomplete ones."""
 
 from collections.abc import Hashable, Sequence
-from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -11,6 +10,7 @@ from gpudds.containers.missing import drop_incomplete, omits
 from gpudds.containers.observations import Observations, observations
 from gpudds.containers.sparse.array import SparseArray
 from gpudds.containers.weights import checked_weights, with_weights
+from gpudds.runtime.caching import cached_property
 from gpudds.runtime.selection import inline_backend
 from gpudds.runtime.sharded import Sharded, contiguous_owners
 from gpudds.runtime.worker import current_device

@@ -8,8 +8,8 @@ import numpy as np
 
 from gpudds.bsp.mapping import map_keep, map_merge, shard_tasks
 from gpudds.containers.labels import Labels, encode, gather, look_up, zipped
-from gpudds.resample.caching import cached_property
 from gpudds.runtime.backend import Task
+from gpudds.runtime.caching import cached_property
 from gpudds.runtime.selection import inline_backend
 from gpudds.runtime.sharded import Sharded
 from gpudds_kernels.arrays import CPU, Array, namespace, to_host

@@ -10,10 +10,10 @@ import numpy as np
 
 from gpudds.containers.dask_arrays import is_dask_array
 from gpudds.containers.frames import is_frame
-from gpudds.resample.caching import cached_property
 from gpudds.resample.design import Units
 from gpudds.resample.schemes import Scheme
 from gpudds.runtime.backend import Task
+from gpudds.runtime.caching import cached_property
 from gpudds.runtime.in_step import read_only
 from gpudds.runtime.selection import current_backend
 from gpudds.runtime.sharded import Distributed

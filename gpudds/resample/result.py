@@ -8,7 +8,6 @@ import numpy as np
 from gpudds.containers.darray import Names
 from gpudds.containers.labelled import pandas_frame, text_table
 from gpudds.resample.after_boot import ALPHA, JackAfterBoot, jack_after_boot
-from gpudds.resample.caching import cached_property
 from gpudds.resample.complete import NONE_DROPPED, Dropped
 from gpudds.resample.errors import warn
 from gpudds.resample.intervals import (
@@ -23,6 +22,7 @@ from gpudds.resample.intervals import (
 from gpudds.resample.plots import plot_replicates
 from gpudds.resample.sources import Source
 from gpudds.runtime.arguments import checked_integer
+from gpudds.runtime.caching import cached_property
 
 MOST_REPLICATES = (1 << 32) - 1
 LEAST_EFFECTIVE_REPLICATES = 10

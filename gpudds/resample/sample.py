@@ -10,11 +10,11 @@ import numpy as np
 from gpudds.bsp.mapping import map_keep, map_merge, shard_tasks
 from gpudds.containers.labels import Labels, zipped
 from gpudds.containers.observations import Observations
-from gpudds.resample.caching import cached_property
 from gpudds.resample.design import Design
 from gpudds.resample.schemes import Scheme, Unweighted
 from gpudds.resample.table import Table
 from gpudds.resample.unit_values import Compute, UnitValues, cluster_totals
+from gpudds.runtime.caching import cached_property
 from gpudds.runtime.sharded import Sharded
 from gpudds.runtime.tiles import tiles
 from gpudds.runtime.worker import current_device

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gpudds.containers.labels import gather
-from gpudds.resample.caching import cached_property
 from gpudds.resample.deletion import jackknife_acceleration, jackknife_influence, regressed_influence
 from gpudds.resample.design import Units
 from gpudds.resample.errors import StatisticError, warn
@@ -15,6 +14,7 @@ from gpudds.resample.sample import Sample
 from gpudds.resample.schemes import Scheme
 from gpudds.resample.statistics.base import Estimate, Statistic, Want
 from gpudds.runtime.blas import one_blas_thread
+from gpudds.runtime.caching import cached_property
 from gpudds.runtime.worker import execute
 from gpudds_kernels.arrays import CPU
 

@@ -1,7 +1,7 @@
 """The distributed sparse array."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from operator import add
 from typing import Any, NoReturn
 
@@ -13,6 +13,7 @@ from gpudds.containers.darray import DArray, Names, checked_axis
 from gpudds.containers.layout import Shards, shard_sizes
 from gpudds.containers.sparse import elementwise, indexing, products, reductions
 from gpudds.containers.sparse import shards as csr_shards
+from gpudds.runtime.caching import cached_property
 from gpudds.runtime.in_step import InStep
 from gpudds.runtime.selection import current_backend
 from gpudds.runtime.sharded import Sharded
