@@ -1,7 +1,7 @@
 """Model formulas, through formulaic. They learn from all shards, and each shard makes its own rows."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
@@ -22,11 +22,14 @@ from gpudds.containers.formulas_factors import (
 )
 from gpudds.containers.formulas_state import Complete, as_series, learn_levels, learn_transforms
 from gpudds.containers.formulas_tables import Source
+from gpudds.containers.formulas_terms import Coding, Place, Term, column_names, expanded
 from gpudds.containers.frames import check_columns_exist
 from gpudds.containers.observations import Observations
 
 MOST_LEVELS = 20_000
 """A design's Gram matrix at this width takes 3 GB."""
+
+Hold = Callable[[Observations], Observations]
 
 
 @lru_cache(maxsize=64)
@@ -68,8 +71,9 @@ class Design:
     context: Mapping[str, Any]
     state: dict[str, Any]
     levels: dict[str, list[Any]]
-    spec: Any = None
-    """formulaic's `ModelSpec` of the terms, or None if they are numeric columns as they stand."""
+    codings: Sequence[Coding] = ()
+    """Those of the terms' factors. There are none if the terms are numeric columns as they stand."""
+    products: Sequence[Term] = ()
     response_names: Sequence[str] = ()
 
     @classmethod
@@ -101,11 +105,15 @@ class Design:
                 f"the response of {formula!r} must be one column, I(an expression) or cbind(a, b)"
             )
         [response] = left[0].factors
+        if left[0] in terms:
+            raise ValueError(f"the response of {formula!r} is also one of its terms")
         factors = list(dict.fromkeys([response, *_factors(terms), *offsets]))
         columns = list(dict.fromkeys([*columns_of(factors, set(source.names)), *beside]))
         check_columns_exist(columns, source.names)
         has_intercept = any(not term.degree for term in terms)
-        design = cls(formula, has_intercept, terms, response, offsets, columns, dict(context or {}), {}, {})
+        context = context or {}
+        used = {name: context[name] for name in columns_of(list(filter(is_expression, factors)), context)}
+        design = cls(formula, has_intercept, terms, response, offsets, columns, used, {}, {})
         simple = all(len(term.factors) == 1 for term in terms) and _are_numbers(_factors(terms), source)
         if simple and _are_numbers(factors, source):
             return design
@@ -130,26 +138,45 @@ class Design:
         name, width = self.response_factor.expr, as_matrix(values[self.response_factor]).shape[1]
         names = [name] if width == 1 else [f"{name}[{k}]" for k in range(width)]
         design = replace(self, levels=levels, response_names=names)
-        return design if simple else design._with_spec(sample)
+        return design if simple else design._with_codings(sample)
 
-    def _with_spec(self, sample: Any) -> "Design":
+    def _spec(self, terms: Sequence[Any], sample: Any) -> Any:
         kind = formulaic("parser.types").Factor.Kind.CATEGORICAL
-        levels, own = dict(self.levels), [f for f in _factors(self.terms) if f.expr in self.levels]
+        own = [factor.expr for factor in _factors(terms) if factor.expr in self.levels]
         spec = formulaic().ModelSpec(
-            formulaic().SimpleFormula(list(self.terms), _ordering="none"),
+            formulaic().SimpleFormula(list(terms), _ordering="none"),
             output="numpy",
             na_action="ignore",
             transform_state=self.state,
-            encoder_state={factor.expr: (kind, {"categories": levels[factor.expr]}) for factor in own},
+            encoder_state={name: (kind, {"categories": self.levels[name]}) for name in own},
         )
         with warnings.catch_warnings(action="ignore"):  # A level that C() leaves out is an error later on.
-            spec = self._matrix(spec, sample).model_spec
-        for factor in own:  # C() may have been given its own levels, and hashed() has no use for any.
-            encoder = spec.encoder_state[factor.expr][1]
-            levels[factor.expr] = encoder["categories"]
-            if "contrasts" not in encoder:
-                del levels[factor.expr]
-        return replace(self, spec=spec, levels=levels)
+            return self._matrix(spec, sample).model_spec
+
+    def _coding(self, factor: Any, reduced: bool, spec: Any, sample: Any) -> Coding:
+        if state := spec.encoder_state[factor.expr][1].get("contrasts"):
+            return Coding.of_category(factor, state, reduced)
+        if not is_expression(factor):
+            return Coding(factor, [factor.expr])
+        types = formulaic("parser.types")
+        constant = types.Term([types.Factor("1", eval_method="literal")])
+        own = self._spec([constant] * reduced + [types.Term([factor])], sample)
+        return Coding(factor, own.column_names[reduced:], spec=own)
+
+    def _with_codings(self, sample: Any) -> "Design":
+        """formulaic decides which factors each term has, and which of them give up a column."""
+        spec, levels, products = self._spec(self.terms, sample), dict(self.levels), []
+        numbers: dict[tuple[Any, bool], int] = {}
+        for scoped in (each for term in spec.structure for each in term.scoped_terms if each.factors):
+            keys = [(each.factor.factor, bool(each.reduced)) for each in scoped.factors]
+            products.append(Term(scoped.scale, [numbers.setdefault(key, len(numbers)) for key in keys]))
+        codings = [self._coding(*key, spec, sample) for key in numbers]
+        for coding in codings:  # C() may have been given its own levels, and hashed() has no use for any.
+            if coding.contrasts is None:
+                levels.pop(coding.factor.expr, None)
+            else:
+                levels[coding.factor.expr] = spec.encoder_state[coding.factor.expr][1]["categories"]
+        return replace(self, codings=codings, products=products, levels=levels)
 
     def _matrix(self, spec: Any, frame: Any) -> Any:
         try:
@@ -158,32 +185,33 @@ class Design:
         except formulaic("errors").FormulaicError as error:
             raise ValueError(f"the formula does not fit the data: {error}") from error
 
-    def _known_levels(self, factor: Any, frame: Any) -> Any:
+    def _codes(self, factor: Any, frame: Any) -> np.ndarray:
+        """Each row's position among the factor's levels."""
         values = as_series(value_of(factor, frame, self.context, self.state))
-        levels = self.levels[factor.expr]
-        if unseen := sorted(set(values.drop_duplicates().tolist()).difference(levels), key=str):
+        (codes, seen), levels = values.factorize(use_na_sentinel=False), self.levels[factor.expr]
+        positions = {level: position for position, level in enumerate(levels)}
+        if unseen := sorted(set(seen := seen.tolist()).difference(positions), key=str):
             shown = ", ".join(map(repr, levels[:10])) + ", ..." * (len(levels) > 10)
             raise ValueError(
                 f"{factor.expr} has the category {unseen[0]!r}, which is not among the fit's: {shown}"
             )
-        return values
+        return np.array([positions[level] for level in seen], np.float64)[codes]
 
-    def _predictor_rows(self, frame: Any) -> np.ndarray:
-        for factor in _factors(self.terms):
-            if factor.expr in self.levels:
-                self._known_levels(factor, frame)
-            elif not is_expression(factor) and is_categorical(frame[factor.expr]):
-                raise TypeError(
-                    f"column {factor.expr!r} was numeric in the fit, but holds {frame[factor.expr].dtype}"
-                )
-        for name in frame.columns[frame.dtypes == "category"]:  # pandas objects to others than the levels.
-            frame[name] = frame[name].cat.remove_unused_categories()
-        matrix = np.asarray(self._matrix(self.spec, frame).__wrapped__, np.float64)
-        return matrix[:, int(self.intercept) :]
+    def _stored(self, coding: Coding, frame: Any) -> np.ndarray:
+        if coding.contrasts is not None:
+            return self._codes(coding.factor, frame)
+        if coding.spec is not None:
+            return np.asarray(self._matrix(coding.spec, frame).__wrapped__, np.float64)[:, -coding.stored :]
+        if is_categorical(column := frame[coding.factor.expr]):
+            raise TypeError(f"column {coding.factor.expr!r} was numeric in the fit, but holds {column.dtype}")
+        return column.to_numpy(np.float64)
+
+    def _stored_rows(self, codings: Sequence[Coding], frame: Any) -> np.ndarray:
+        return np.vstack([self._stored(coding, frame).T for coding in codings]).T
 
     def _factor_rows(self, factors: Sequence[Any], frame: Any) -> np.ndarray:
         columns = [
-            (self._known_levels(factor, frame) != self.levels[factor.expr][0]).to_numpy()
+            self._codes(factor, frame) != 0
             if factor.expr in self.levels
             else as_matrix(value_of(factor, frame, self.context, self.state))
             for factor in factors
@@ -195,22 +223,39 @@ class Design:
         return list(self.columns) if dropping else columns_of(factors, self.columns)
 
     @property
-    def plain(self) -> bool:
-        return self.spec is None
-
-    @property
     def response_levels(self) -> list[Any] | None:
         """Those of a categorical response. The first counts as 0, and the others as 1."""
         return self.levels.get(self.response_factor.expr)
 
-    def predictors(self, source: Source, omit: bool, *, fitting: bool = False) -> Observations | None:
-        """The design, less any intercept. Its rows are made as they are read."""
-        factors = _factors(self.terms)
-        if self.spec is None:
-            return source.numbers([factor.expr for factor in factors]) if factors else None
-        labels = self.spec.column_names[self.intercept :]
-        names = self._needed(factors, fitting and omit)
-        return source.computed(self._predictor_rows, names, labels, omit) if labels else None
+    def predictors(self, source: Source, omit: bool, hold: Hold | None = None) -> Observations | None:
+        """The design, less any intercept. Its rows are made as they are read.
+
+        A fit gives `hold`, to keep what they are made from: the table's numeric columns, a code for each
+        category, and the columns of each expression.
+        """
+        factors, keep = _factors(self.terms), hold or (lambda rows: rows)
+        if not self.codings:
+            return keep(source.numbers([factor.expr for factor in factors])) if factors else None
+        if not (labels := column_names(self.products, self.codings)):
+            return None
+        check_columns_exist(columns_of(factors, self.columns), source.names)
+        numbers: list[str] = []
+        others: list[Coding] = []
+        places = []
+        for coding in self.codings:
+            if coding.contrasts is None and _are_numbers([coding.factor], source):
+                places.append(Place(False, slice(len(numbers), len(numbers) + 1), None))
+                numbers.append(coding.factor.expr)
+            else:
+                start = sum(other.stored for other in others)
+                places.append(Place(True, slice(start, start + coding.stored), coding.contrasts))
+                others.append(coding)
+        own, computed = keep(source.numbers(numbers)) if numbers else None, None
+        if others:
+            names = self._needed([coding.factor for coding in others], hold is not None and omit)
+            stored = [coding.factor.expr for coding in others for _ in range(coding.stored)]
+            computed = keep(source.computed(partial(self._stored_rows, others), names, stored, omit))
+        return expanded(self.products, places, labels, omit, own, computed)
 
     def _side(
         self, factors: Sequence[Any], labels: Sequence[str], source: Source, omit: bool, fitting: bool

@@ -61,7 +61,8 @@ def columns_of(factors: Sequence[Any], known: Collection[Hashable]) -> list[str]
 
 
 def materializer(frame: Any, context: Mapping[str, Any]) -> Any:
-    return formulaic("materializers").PandasMaterializer(frame, {**FROM_R, **context})
+    category = formulaic("transforms").C
+    return formulaic("materializers").PandasMaterializer(frame, {**FROM_R, "factor": category, **context})
 
 
 def value_of(factor: Any, frame: Any, context: Mapping[str, Any], state: dict[str, Any]) -> Any:

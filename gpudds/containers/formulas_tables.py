@@ -99,8 +99,8 @@ class Reader:
                 )
         return frame, np.flatnonzero(~incomplete)
 
-    def frames(self, names: Sequence[str], omit: bool, size: int = TILE_ROWS) -> Iterator[Any]:
-        for start, stop in blocks(0, self.length, size):
+    def frames(self, names: Sequence[str], omit: bool, size: int | None = None) -> Iterator[Any]:
+        for start, stop in blocks(0, self.length, size or TILE_ROWS):
             if len(frame := self.read(names, start, stop, omit)[0]):
                 yield frame
 

@@ -39,41 +39,28 @@ def _is_watched() -> bool:
     return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
 
 
-def with_progress(
-    rounds: Sequence[np.ndarray], done: int = 0, unit: str = " replicates", always: bool = False
-) -> Iterator[np.ndarray]:
-    """Yield the rounds. At a terminal or in a notebook, a bar appears once they have taken a while.
-
-    With `always`, it appears anywhere and at once, and stays.
-    """
-    if not always and (len(rounds) < 2 or not _is_watched()):
-        yield from rounds
-        return
-    from tqdm.auto import tqdm
-
-    total = done + sum(map(len, rounds))
-    delay = 0 if always else QUIET_SECONDS
-    with tqdm(total=total, initial=done, unit=unit, delay=delay, leave=always) as bar:
-        for part in rounds:
-            yield part
-            bar.update(len(part))
-
-
 class Progress:
-    """`with_progress`, for steps whose number is not known. A short run pays nothing for the bar."""
+    """At a terminal or in a notebook, a bar that appears once the work has taken a while.
 
-    def __init__(self, unit: str) -> None:
-        self._unit, self._steps, self._due = unit, 0, monotonic() + QUIET_SECONDS
-        self._bar: Any = None
+    With `always`, it appears anywhere and at once, and stays. A short run pays nothing for it.
+    """
 
-    def update(self) -> None:
-        self._steps += 1
+    def __init__(self, unit: str, total: int | None = None, done: int = 0, always: bool = False) -> None:
+        self._options = {"unit": unit, "total": total, "leave": always}
+        self._steps, self._due = done, monotonic() + QUIET_SECONDS
+        self._bar: Any = self._shown() if always else None
+
+    def _shown(self) -> Any:
+        from tqdm.auto import tqdm
+
+        return tqdm(initial=self._steps, **self._options)
+
+    def update(self, steps: int = 1) -> None:
+        self._steps += steps
         if self._bar is not None:
-            self._bar.update()
-        elif monotonic() >= self._due and _is_watched():
-            from tqdm.auto import tqdm
-
-            self._bar = tqdm(initial=self._steps, unit=self._unit, leave=False)
+            self._bar.update(steps)
+        elif monotonic() >= self._due and self._steps != self._options["total"] and _is_watched():
+            self._bar = self._shown()
 
     def __enter__(self) -> Self:
         return self
@@ -81,6 +68,16 @@ class Progress:
     def __exit__(self, *exception: object) -> None:
         if self._bar is not None:
             self._bar.close()
+
+
+def with_progress(
+    rounds: Sequence[np.ndarray], done: int = 0, unit: str = " replicates", always: bool = False
+) -> Iterator[np.ndarray]:
+    """Yield the rounds, and count their items with a `Progress`."""
+    with Progress(unit, done + sum(map(len, rounds)), done, always) as progress:
+        for part in rounds:
+            yield part
+            progress.update(len(part))
 
 
 def in_rounds(replicates: np.ndarray, draws_each: int, workers: int) -> Iterator[np.ndarray]:

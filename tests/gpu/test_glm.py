@@ -7,6 +7,7 @@ import pytest
 
 import gpudds as gd
 from benchmarks import test_glm as benchmarks
+from gpudds.runtime import tiles
 from gpudds_kernels import glm_operations as codes
 from tests.gpu.test_benchmarks import race
 from tests.models.test_glm import assert_fits, logistic, newton
@@ -97,6 +98,31 @@ def test_separation_and_formulas(cupy, monkeypatch):
         frame = gd.dframe({"y": [0, 1, 0, 1, 1, 1], "a": [1, 2, 4, 3, 5, 6], "g": list("ppppqq")}, 2)
         with pytest.warns(gd.GlmWarning, match=r"separated.*'g\[T.q\]'"):
             gd.glm("y ~ scale(a) + g", data=frame, family="binomial")
+
+
+def test_terms_are_multiplied_out_on_the_card(cupy):
+    pytest.importorskip("formulaic")
+    rng = np.random.default_rng(0)
+    table = {
+        "y": rng.random(24),
+        "a": [np.nan, *rng.random(23)],
+        "g": [*"pq" * 11, "p", None],
+        "k": [1, 2, 3] * 8,
+    }
+    found = []
+    for device in ("cpu", "cuda"):
+        with gd.use_backend("threads", workers=1, device=device):
+            found.append(gd.glm("y ~ a * g + C(k, contr.sum)", data=table, nan_policy="omit").coef)
+    assert_same(*found, 1e-10)
+
+
+def test_host_rows_are_sent_to_the_card_once(pretend, monkeypatch):
+    x, y = logistic(20, 2)
+    sent, to_device = [], tiles.to_device
+    monkeypatch.setattr(tiles, "to_device", lambda tile, device: sent.append(tile) or to_device(tile, device))
+    with gd.use_backend("threads", workers=1, device="cuda"):
+        gd.glm(x, y)
+    assert [tile.shape for tile in sent] == [y.shape]
 
 
 def test_benchmark(cupy, monkeypatch):

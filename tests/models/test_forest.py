@@ -122,6 +122,23 @@ def test_tables_and_text_labels():
     assert model.predict_proba(X[:0]).shape == (0, 3)
 
 
+def test_text_labels_and_paths_for_enough_sparse_rows_to_share_out():
+    x, words = sparse.csr_array(X), np.array(["low", "mid", "top"])[LABELS]
+    model, many = Classifier(60, max_depth=2, random_state=0).fit(x, words), sparse.vstack([x] * 12)
+    with gd.use_backend("threads", workers=2):
+        assert model.predict(many).tolist() == model.predict(X).tolist() * 12
+        assert model.decision_path(many)[0].shape[0] == 12 * len(X)
+
+
+def test_a_dask_array_is_sharded_data_too():
+    x = pytest.importorskip("dask.array").from_array(X, (150, -1))
+    model = Regressor(30, oob_score=True).fit(x, Y)
+    assert isinstance(model.oob_prediction_, type(x))
+    assert not hasattr(pickle.loads(pickle.dumps(model)), "oob_prediction_")
+    again = Regressor(30, oob_score=True, random_state=model.seed_).fit(X, Y)
+    assert_same(model.oob_prediction_.compute(), again.oob_prediction_)
+
+
 def test_each_tree_is_grown_on_its_draws_and_scored_on_the_rest():
     with pytest.warns(UserWarning, match="rows were drawn by every tree"):
         model = Regressor(4, oob_score=True, random_state=0, max_bins=400).fit(X, Y)
@@ -241,6 +258,8 @@ def spoiled(values, place, value):
         (Regressor, {}, (X, spoiled(Y, 7, np.nan)), "row 7 has NaN"),
         (Regressor, {}, (X, Y * 1e-200), "rescale"),
         (Regressor, {}, (X, ["a"] * 400), "y must be numbers"),
+        (Regressor, {}, (X, np.arange(400).astype("m8[s]")), "not timedelta64"),
+        (Classifier, {}, (X, ["a"] * 399 + [np.nan]), "row 399 has NaN"),
         (Regressor, {}, (X, Y, spoiled(Y, 3, -1)), "row 3 has -1"),
         (Regressor, {"criterion": "poisson"}, (X, spoiled(Y, 5, -1)), "negative.*row 5"),
         (Regressor, {"criterion": "absolute_error"}, (X, X), "one output"),

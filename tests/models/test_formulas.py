@@ -10,7 +10,8 @@ from gpudds.containers import formulas_state
 from gpudds.containers.formulas import Design
 from gpudds.containers.formulas_tables import Source
 from gpudds.containers.labels import gather
-from tests.support import assert_same
+from gpudds.runtime import tiles
+from tests.support import assert_same, peak_bytes
 
 pd = pytest.importorskip("pandas")
 pa = pytest.importorskip("pyarrow")
@@ -56,6 +57,56 @@ def assert_design(formula, data, frame=FRAME):
 def test_state_and_levels_come_from_all_shards(formula, gathered, monkeypatch):
     monkeypatch.setattr(formulas_state, "GATHERED_ROWS", gathered)
     assert_design(formula, gd.dframe(FRAME, SHARDS))
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ g:size + 2.5:a:k",
+        "y ~ 0 + C(k, contr.poly):C(g, contr.helmert) + size",
+        "y ~ C(k, contr.sum) * g * poly(a, 2) + C(size, contr.SAS)",
+        "y ~ bs(a, df=5, include_intercept=True) * size + C(k, {'low': [1, 0, 0], 'slope': [-1, 0, 1]})",
+        "y ~ a + C(k > 0) + hashed(g, levels=3):k",
+    ],
+)
+def test_terms_are_multiplied_out_as_formulaic_does(formula):
+    assert_design(formula, FRAME)
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+def test_scratch_is_a_code_for_each_category_and_no_copy(sharded, monkeypatch):
+    monkeypatch.setitem(tiles.SCRATCH_BYTES, "cpu", 1 << 18)
+    monkeypatch.setattr("gpudds.containers.lazy.BLOCK_BYTES", 1 << 15)
+    monkeypatch.setattr("gpudds.containers.formulas_tables.TILE_ROWS", 1 << 11)
+    rng, n = np.random.default_rng(1), 40_000
+    frame = pd.DataFrame({f"x{j}": rng.random(n) for j in range(30)})
+    frame = frame.assign(y=rng.random(n), g=pd.Categorical(rng.integers(30, size=n)))
+    frame.loc[7, "x3"] = np.nan
+    with gd.use_backend("threads", workers=1, device="cpu"):
+        data = gd.dframe(frame, 2) if sharded else frame
+        assert peak_bytes(lambda: gd.glm("y ~ .", data, "quasibinomial", nan_policy="omit")) < 16 * 8 * n
+
+
+def test_a_pickle_keeps_only_the_context_that_the_formula_names():
+    fit = gd.glm("y ~ I(a * rate)", data=FRAME, context={"rate": 2, "pd": pd, "rows": np.zeros(10**5)})
+    stored = pickle.dumps(fit)
+    assert len(stored) < 10**4
+    assert_same(pickle.loads(stored).predict(FRAME), fit.predict(), 1e-12)
+
+
+def test_rs_word_for_a_category():
+    assert_same(gd.glm("y ~ factor(k)", data=FRAME).coef, gd.glm("y ~ C(k)", data=FRAME).coef)
+
+
+def test_new_data_must_have_the_columns_and_their_kinds():
+    fit = gd.glm("y ~ a * g", data=FRAME)
+    assert_same(fit.predict(FRAME.astype({"a": object})), fit.predict(), 1e-12)
+    with pytest.raises(ValueError, match="no column 'a'"):
+        fit.predict(FRAME[["g"]])
+    with pytest.raises(TypeError, match="'a' was numeric in the fit"):
+        fit.predict(FRAME.assign(a="high"))
+    with pytest.raises(ValueError, match=r"missing value.*row 0, column 'a'"):
+        fit.predict(FRAME.assign(a=np.nan))
 
 
 @pytest.mark.parametrize("kind", ["pandas", "arrow", "polars", "dict", "darray", "parquet"])
@@ -167,6 +218,7 @@ def test_a_value_that_depends_on_the_shard_is_an_error(term):
         ("y ~ I(k ^ 2)", "not a power"),
         ("y + a ~ k", "must be one column"),
         ("y ~ 0", "no term"),
+        ("y ~ a + y", "also one of its terms"),
         ("g ~ a", "response is categorical"),
         ("y ~ np.log(k - 1)", r"infinite value.*column 'np.log\(k - 1\)'"),
         ("y ~ C(k, levels=[1, 2])", "category 3"),

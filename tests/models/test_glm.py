@@ -245,7 +245,7 @@ def test_a_long_fit_shows_progress(monkeypatch, capsys):
     monkeypatch.setattr(sharing, "_is_watched", lambda: True)
     monkeypatch.setattr(sharing, "QUIET_SECONDS", 0)
     gd.glm(X, Y, "binomial")
-    assert "iterations" in capsys.readouterr().err
+    assert "passes" in capsys.readouterr().err
 
 
 def at(row, value, values=W + 1):
@@ -282,6 +282,11 @@ def at(row, value, values=W + 1):
 def test_bad_input_is_named(options, message):
     with pytest.raises(ValueError, match=message):
         gd.glm(**{"x": X, "y": W, **options})
+
+
+def test_one_number_is_every_rows_offset():
+    fit = gd.glm(X, W, "poisson", offset=OFFSET)
+    assert_same(fit.predict(X, offset=0), fit.predict() / np.exp(OFFSET), 1e-13)
 
 
 def test_bad_predictions_are_named():

@@ -11,8 +11,9 @@ from sklearn.utils import estimator_checks
 
 import gpudds as gd
 from gpudds.containers.frames import FrameRows
+from gpudds.containers.lazy import LazyRows
 from gpudds.containers.weights import map_pairs
-from gpudds.models.kmeans import lloyd, starts
+from gpudds.models.kmeans import assigning, lloyd, starts
 from gpudds.models.kmeans.assigning import LabelledShard, Step
 from gpudds.resample import sharing
 from gpudds.runtime import tiles
@@ -157,6 +158,17 @@ def test_random_starts_go_by_weight():
     assert_same(counts / 400, [1 / 8, 0, 2 / 8, 5 / 8], atol=0.07)
 
 
+def test_a_drawn_seed_is_recorded():
+    fit = gd.KMeans(9, max_iter=1).fit(X)
+    assert_same_model(gd.KMeans(9, max_iter=1, random_state=fit.seed_).fit(X), fit)
+
+
+def test_one_cluster_and_one_weight():
+    fits = [gd.KMeans(1).fit(X[:n], sample_weight=2) for n in range(50, 60)]
+    assert all(0 <= fit.between_ss_ < 1e-20 for fit in fits)
+    assert fits[0].cluster_sizes_.tolist() == [100]
+
+
 def test_more_starts_keep_the_best():
     fits = [gd.KMeans(12, init="random", n_init=n, random_state=1).fit(X) for n in (1, 3, "auto")]
     assert fits[0].inertia_ >= fits[1].inertia_ >= fits[2].inertia_
@@ -170,6 +182,8 @@ def test_init_may_be_a_function_or_a_table():
     frame = pd.DataFrame(X, columns=list("abcde"))
     assert_same_model(gd.KMeans(4, init=lambda x, k, random_state: x[:k]).fit(X), expected)
     assert_same_model(gd.KMeans(4, init=frame[list("edcba")][:4]).fit(frame), expected)
+    for kind in (gd.asarray, gd.dframe):
+        assert_same_model(gd.KMeans(4, init=kind(frame[list("edcba")][:4])).fit(frame), expected)
 
 
 @pytest.mark.backends
@@ -238,6 +252,18 @@ def test_a_tables_columns_are_read_in_place(library, in_rounds, small_tiles, mon
     assert_same_model(make().fit(table, sample_weight=weights), expected)
 
 
+@pytest.mark.backends
+def test_a_distributed_frame_is_not_copied(in_rounds, small_tiles, monkeypatch):
+    pa, weights = pytest.importorskip("pyarrow"), np.arange(len(X)) % 3
+    whole = np.round(9 * X[:, 0])
+    columns = {"a": [whole.astype("i2")], "b": [X[:50, 1], X[50:, 1]], "c": [X[:400, 2], X[400:, 2]]}
+    frame = gd.dframe(pa.table({name: pa.chunked_array(v) for name, v in columns.items()}), (100, 500))
+    make = partial(gd.KMeans, 4, max_iter=3, random_state=0)
+    expected = make().fit(np.column_stack([whole, X[:, 1:3]]), sample_weight=weights)
+    monkeypatch.delattr(LazyRows, "__array__")
+    assert_same_model(make().fit(frame, sample_weight=weights), expected)
+
+
 def test_a_table_in_chunks_or_with_gaps(in_rounds):
     pa = pytest.importorskip("pyarrow")
     chunked = pa.table(
@@ -290,8 +316,10 @@ def test_bad_input(options, arguments, message):
 
 @pytest.mark.backends
 def test_a_pickle_leaves_sharded_labels_behind():
-    fit = gd.KMeans(3, max_iter=2, random_state=0).fit(gd.asarray(X, 3))
+    x = gd.asarray(X, 3)
+    fit = gd.KMeans(3, init=x[:3], max_iter=2).fit(x)
     loaded = pickle.loads(pickle.dumps(fit))
+    assert type(loaded.init) is np.ndarray
     assert not hasattr(loaded, "labels_")
     assert_same(loaded.predict(X), fit.labels_)
 
@@ -304,6 +332,29 @@ def test_a_step_can_be_repeated_or_start_from_lost_labels():
     for again in (shard.take(step), LabelledShard(False, X, 0).take(step)):
         assert again.moved == first.moved > 0
         assert_same(again.totals, first.totals)
+
+
+def test_a_step_that_was_interrupted_is_run_again(in_rounds, small_tiles, monkeypatch):
+    """Each step fails once, after it has changed its second tile's labels and bounds."""
+    expected, take, assign = gd.KMeans(6, init=X[:6]).fit(X), LabelledShard.take, assigning.assign
+    calls = []
+
+    def failing(*arguments, **options):
+        calls.append(assign(*arguments, **options))
+        if len(calls) == 2:
+            raise MemoryError
+        return calls[-1]
+
+    def twice(shard, step):
+        calls.clear()
+        with pytest.raises(MemoryError):
+            take(shard, step)
+        return take(shard, step)
+
+    monkeypatch.setattr(assigning, "assign", failing)
+    monkeypatch.setattr(LabelledShard, "take", twice)
+    with gd.use_backend("threads", workers=1):
+        assert_same_model(gd.KMeans(6, init=X[:6]).fit(X), expected)
 
 
 def test_progress(monkeypatch, capsys):

@@ -21,6 +21,7 @@ from gpudds.models.forest.binning import check_size, choose_binning, gathered_co
 from gpudds.models.forest.exporting import Estimators, paths
 from gpudds.models.forest.growing import Crew, Member, Plan, processors
 from gpudds.models.forest.reading import gathered_targets, gathered_weights, on_host, within_range
+from gpudds.models.reading import is_sharded
 from gpudds.runtime.arguments import checked_choice, checked_flag, checked_integer, checked_number
 from gpudds.runtime.backend import Backend
 from gpudds_kernels.cpu.tree_state import Training
@@ -84,11 +85,11 @@ class Forest(MultiOutputMixin, BaseEstimator, ABC):
             )
         return self._members
 
-    def _plan(self, rows: Observations, targets: Targets, draws: int, host: Backend) -> Plan:
+    def _plan(self, rows: Observations, targets: Targets, draws: int, seed: int, host: Backend) -> Plan:
         criterion, slots = self._criteria[self.criterion], sum(targets.widths)
         rules = settings.rules_of(self, criterion, rows.n, rows.p, slots)
         directions = settings.directions_of(self.monotonic_cst, rows.p, targets.widths in ([1], [2]))
-        alpha, key = checked_number("ccp_alpha", self.ccp_alpha, 0), key_of(seed_of(self.random_state))
+        alpha, key = checked_number("ccp_alpha", self.ccp_alpha, 0), key_of(seed)
         counted = np.arange(rows.n) if targets.weights is None else np.flatnonzero(targets.weights)
         bins = choose_binning(rows, counted, settings.bins_of(self.max_bins), host)
         codes = gathered_codes(rows, bins)
@@ -132,10 +133,10 @@ class Forest(MultiOutputMixin, BaseEstimator, ABC):
         check_size(rows)
         y, weights = gathered_targets(self, rows, y), gathered_weights(rows, sample_weight)
         targets, draws = self._targets(y, weights), number_of_draws(self.max_samples, rows.n, weights)
-        members = self._kept_members(warm, targets)
+        members, seed = self._kept_members(warm, targets), seed_of(self.random_state)
         with processors() as (backend, host):
             workers = settings.workers_of(self.n_jobs, backend.workers)
-            plan = self._plan(rows, targets, draws, host)
+            plan = self._plan(rows, targets, draws, seed, host)
             crew = Crew(backend, workers, plan, max(self.n_estimators - len(members), 1))
             members = members + crew.grow(len(members), self.n_estimators, bool(verbose and self.verbose))
             scores = self._out_of_bag(rows, targets, members, crew) if self.oob_score else {}
@@ -143,8 +144,8 @@ class Forest(MultiOutputMixin, BaseEstimator, ABC):
             self.__dict__.pop(name, None)
         self.__dict__.update(targets.attributes, **scores)
         self._members, self._widths, self._tried = members, targets.widths, plan.rules.max_features
-        self._bag, self._rows, self._sharded = plan.bag, rows.n, isinstance(rows.original, DArray)
-        self.n_outputs_ = len(targets.widths)
+        self._bag, self._rows, self._sharded = plan.bag, rows.n, is_sharded(rows.original)
+        self.n_outputs_, self.seed_ = len(targets.widths), seed
         self.estimator_ = self._tree_class(**{name: getattr(self, name) for name in _TREE_PARAMETERS})
         if not warm:
             record_features(self, rows)

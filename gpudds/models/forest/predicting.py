@@ -11,12 +11,13 @@ from gpudds.bsp.mapping import shard_tasks
 from gpudds.containers import layout
 from gpudds.containers.conversion import like_input
 from gpudds.containers.darray import DArray, Names
-from gpudds.containers.dask_arrays import is_dask_array
 from gpudds.containers.observations import Observations
 from gpudds.models.forest.reading import check_no_infinity, dense_tiles
 from gpudds.models.forest.settings import workers_of
+from gpudds.models.reading import is_sharded, sharded_like
 from gpudds.runtime.backend import Task
 from gpudds.runtime.sharded import Sharded
+from gpudds.runtime.sparse_tiles import is_sparse
 from gpudds.runtime.tiles import as_array
 from gpudds.runtime.worker import current_device, make_resident
 from gpudds_kernels.arrays import Array, device_namespace, namespace, to_host
@@ -122,10 +123,9 @@ def _own_rows(stay_on_device: bool, shard: Array, first_row: int) -> Array:
 
 
 def _in_kind(rows: Observations, results: Sharded, question: Question) -> Any:
-    if isinstance(rows.original, DArray) or is_dask_array(rows.original):
+    if is_sharded(rows.original):
         shape = (rows.n,) if question.columns is None else (rows.n, question.columns)
-        array = DArray(results, shape, np.dtype(question.dtype))
-        return array if isinstance(rows.original, DArray) else array.to_dask()
+        return sharded_like(rows.original, DArray(results, shape, np.dtype(question.dtype)))
     whole = len(results.sizes) == 1 and results.backend.shares_memory and hasattr(rows.original, "device")
     pieces = results.backend.run(shard_tasks(results, partial(_own_rows, whole)))
     return like_input(rows.original, pieces[0] if len(pieces) == 1 else np.concatenate(pieces), ())
@@ -134,11 +134,11 @@ def _in_kind(rows: Observations, results: Sharded, question: Question) -> Any:
 def _spread(rows: Observations, trees: int, n_jobs: Any) -> Observations:
     """Rows that are too few to share out for one pass may repay it for many trees."""
     sharded = rows.sharded
-    if len(sharded.sizes) > 1 or not sharded.backend.shares_memory or isinstance(rows.original, DArray):
+    if len(sharded.sizes) > 1 or not sharded.backend.shares_memory or is_sharded(rows.original):
         return rows
     workers = workers_of(n_jobs, sharded.backend.workers)
     sizes = layout.shard_sizes(None, rows.n, rows.n * trees * STEPS_PER_TREE // 8, workers)
-    if len(sizes) == 1 or rows.sparse:
+    if len(sizes) == 1 or is_sparse(sharded.refs[0]):
         return rows
     return replace(
         rows, sharded=layout.scatter(sharded.backend, as_array(sharded.refs[0]), sizes, 0, resident=False)
@@ -169,5 +169,5 @@ def out_of_bag(rows: Observations, trees: list[Tree], left_out: np.ndarray, slot
         )
         for span in layout.spans(rows.sharded.sizes)
     ]
-    rows = rows if isinstance(rows.original, DArray) else replace(rows, original=None)
+    rows = rows if is_sharded(rows.original) else replace(rows, original=None)
     return _in_kind(rows, _answer_shards(rows, trees, questions), template)

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterator
 from math import prod
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from gpudds.containers.darray import Names
 from gpudds.containers.frames import is_frame
 from gpudds.containers.observations import Observations
 from gpudds.containers.weights import checked_weights
+from gpudds.models.reading import for_each_row
 from gpudds.runtime.sharded import Distributed
 from gpudds.runtime.sparse_tiles import is_sparse
 from gpudds.runtime.tiles import as_array, tiles
@@ -55,6 +55,9 @@ def gathered_targets(estimator: Any, rows: Observations, y: Any) -> np.ndarray:
     targets = on_host(y)
     if targets.ndim not in (1, 2) or 0 in targets.shape[1:]:
         raise ValueError(f"y must have a value or a row for each row of X, not the shape {targets.shape}")
+    if targets.dtype.kind == "U" and isinstance(y, list | tuple):  # NumPy makes text of a NaN among text.
+        objects = np.array(y, object)
+        check_targets(objects.reshape(len(y), -1), (objects == objects).reshape(len(y), -1), "not be missing")
     if len(targets) != rows.n:
         raise ValueError(f"y has {len(targets)} rows, but X has {rows.n}")
     if targets.dtype.kind == "c":
@@ -75,8 +78,7 @@ def check_targets(targets: np.ndarray, good: np.ndarray, requirement: str) -> No
 def gathered_weights(rows: Observations, weights: Any) -> np.ndarray | None:
     if weights is None:
         return None
-    if isinstance(weights, Real):
-        weights = np.full(rows.n, weights)
+    weights = for_each_row(weights, rows)
     checked_weights(rows, weights)
     values = on_host(weights).astype(np.float64).reshape(-1)
     if not values.any():

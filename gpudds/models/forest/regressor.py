@@ -77,6 +77,8 @@ class RandomForestRegressor(RegressorMixin, Forest):
         self.max_bins = max_bins
 
     def _targets(self, y: np.ndarray, weights: np.ndarray | None) -> Targets:
+        if y.dtype.kind in "mM":
+            raise ValueError(f"y must be numbers, not {y.dtype}; convert it to a unit of your choice")
         try:
             values = np.ascontiguousarray(y, np.float64)
         except (TypeError, ValueError) as error:

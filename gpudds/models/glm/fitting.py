@@ -1,9 +1,10 @@
 """From checked inputs to a fitted model."""
 
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from math import nan
 from typing import Any
 
@@ -40,11 +41,12 @@ WORSE_THAN_NULL = 1.2
 
 def _sample(problem: Problem, x: Observations, wanted: bool) -> tuple[np.ndarray, Part | None]:
     """A few rows of the design, and a sample that is large enough for a warm start, if there is one."""
+    every = partial(sample_of, problem.parts, in_tiles=x.n_dropped > 0)
     step = max(SAMPLE_STEP, x.n * (x.p + 3) // MOST_SAMPLED_VALUES | 1)
     if wanted and x.n // step >= max(LEAST_SAMPLED_ROWS, SAMPLED_ROWS_PER_COLUMN * x.p):
-        sample = part = sample_of(problem.parts, step)
+        sample = part = every(step)
     else:
-        sample, part = sample_of(problem.parts, max(x.n // ORIGIN_ROWS, 1)), None
+        sample, part = every(max(x.n // ORIGIN_ROWS, 1)), None
     weights = sample.response.weights
     rows = sample.x if weights is None or not weights.any() else sample.x[weights > 0]
     return rows[:: max(len(rows) // ORIGIN_ROWS, 1)].astype(np.float64), part
@@ -155,6 +157,7 @@ def fit(
     start: np.ndarray | None,
     max_iter: int,
     tol: float,
+    tick: Callable[[], None],
 ) -> Glm:
     """`predictor` describes the columns, and gets its coefficients here. `original` is the user's data."""
     tables, intercept, names = given, predictor.intercept, predictor.names
@@ -165,7 +168,7 @@ def fit(
         if not tables.y.n:
             raise ValueError("every row has a missing value")
         parts = parts_of(tables, family, omit=False)
-    problem = Problem(parts, family, totals_of(parts), intercept, given.offset is not None)
+    problem = Problem(parts, family, totals_of(parts), intercept, given.offset is not None, tick)
     null_deviance = _null_deviance(problem, max_iter, tol)
     try:
         solution = _solve(problem, tables.x, start, max_iter, tol, null_deviance)

@@ -12,10 +12,12 @@ from gpudds.containers.observations import observations
 from gpudds.containers.weights import aligned
 from gpudds.models.glm.families import Family
 from gpudds.models.glm.fitting import fit
-from gpudds.models.glm.inputs import checked_response, column_beside, held, total_offset
+from gpudds.models.glm.inputs import checked_response, column_beside, total_offset
 from gpudds.models.glm.prediction import Predictor
 from gpudds.models.glm.result import Glm
 from gpudds.models.glm.shards import Tables
+from gpudds.models.reading import held
+from gpudds.resample.sharing import Progress
 from gpudds.runtime.arguments import checked_flag, checked_integer, checked_number
 from gpudds.runtime.blas import one_blas_thread
 from gpudds_kernels.glm_operations import BINOMIAL
@@ -41,10 +43,10 @@ def _from_formula(
             f"the response is categorical, with levels {design.response_levels[:5]}; "
             "only the binomial family takes that, and only with two levels"
         )
-    x, y = design.predictors(source, omit, fitting=True), design.response(source, omit)
+    x, y = design.predictors(source, omit, held), design.response(source, omit)
     weights = source.numbers([weights]) if isinstance(weights, str) else column_beside(y, weights, "weights")
     offset = total_offset(design.offsets(source, omit, fitting=True), column_beside(y, offset, "offset"))
-    return Tables(x and held(x, computed=not design.plain), y, weights, offset)
+    return Tables(x, y, weights, offset)
 
 
 def _checked_start(start: Any, count: int) -> np.ndarray:
@@ -79,8 +81,9 @@ def glm(
     of your own that it uses. `nan_policy="omit"` fits the complete rows.
 
     Each iteration is one pass of n p^2 operations, until a step would move the fitted values by less than
-    `tol` of the residuals. Scratch space is a few values a row. Rows from files, and a formula's computed
-    columns, are held on their workers as far as half of the free memory allows.
+    `tol` of the residuals. Scratch space is a few values a row, with one more for each of a formula's
+    categories and computed columns. Rows from files, and host rows bound for a GPU, are held on their workers
+    as far as half of the free memory allows.
 
     Aliased columns, separated data and a fit that does not converge each give a `GlmWarning`.
     """
@@ -113,5 +116,5 @@ def glm(
     width, columns = (tables.x.p, tables.x.names) if tables.x else (0, None)
     predictor = Predictor(chosen, intercept, omit, width, columns, offset is not None, design)
     start = None if start is None else _checked_start(start, width + intercept)
-    with one_blas_thread, np.errstate(all="ignore"):
-        return fit(tables, chosen, predictor, original, start, max_iter, tol)
+    with one_blas_thread, np.errstate(all="ignore"), Progress(" passes") as progress:
+        return fit(tables, chosen, predictor, original, start, max_iter, tol, progress.update)

@@ -1,15 +1,11 @@
 """A model's inputs, from arrays or from a formula, as tables in the same shards."""
 
-from operator import or_
 from typing import Any
 
-from gpudds.bsp.mapping import map_merge
 from gpudds.containers.observations import Observations
 from gpudds.containers.weights import aligned, side_by_side
 from gpudds.models.glm.families import Family
-from gpudds.runtime.sharded import Distributed
-from gpudds.runtime.worker import current_device
-from gpudds_kernels.arrays import CPU
+from gpudds.models.reading import for_each_row
 from gpudds_kernels.glm_operations import BINOMIAL
 
 
@@ -18,7 +14,7 @@ def column_beside(rows: Observations, values: Any, name: str) -> Observations | 
         return None
     if isinstance(values, str):
         raise TypeError(f"{name} can name a column, as {values!r} does, only with a formula")
-    column = aligned(rows, values, name)
+    column = aligned(rows, for_each_row(values, rows), name)
     if column.p != 1:
         raise ValueError(f"{name} must be one number for each row, not {column.p}")
     return column
@@ -35,14 +31,3 @@ def checked_response(y: Observations, family: Family) -> Observations:
         allowed = ", or two of successes and failures" * (family.code == BINOMIAL)
         raise ValueError(f"the {family.name} family's response must be one column{allowed}, not {y.p}")
     return y
-
-
-def _is_far(shard: Any, first_row: int) -> bool:
-    return getattr(shard, "on_disk", False) or current_device() != CPU
-
-
-def held(x: Observations, *, computed: bool = False) -> Observations:
-    """Hold what fits of rows that each pass would read from a file, compute or send to a GPU."""
-    if computed or (isinstance(x.original, Distributed) and map_merge(x.sharded, _is_far, or_)):
-        return x.persisted()
-    return x

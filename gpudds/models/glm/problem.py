@@ -1,5 +1,6 @@
 """A likelihood to maximise: one pass gives its information and score in any coordinates."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -53,6 +54,8 @@ class Problem:
     totals: Totals
     intercept: bool
     with_offset: bool
+    tick: Callable[[], None]
+    """Called after each pass."""
 
     def at(self, coordinates: Coordinates, theta: np.ndarray, model: Model | None = None) -> Point:
         """One pass. A starting `model` takes no notice of `theta`."""
@@ -61,6 +64,7 @@ class Problem:
         summarise = partial(part_sums, origin, basis, coef, model or self.family.model, self.with_offset)
         sums = map_merge(self.parts, summarise, add_sums)
         assert sums is not None
+        self.tick()
         gram = sums[:-2].reshape(len(coef) + 1, -1)
         inner = gram[:-1] if chosen is None else gram[chosen]
         information = inner[:, :-1] if chosen is None else inner[:, chosen]

@@ -10,21 +10,17 @@ import numpy as np
 from gpudds.bsp.mapping import map_keep, shard_tasks
 from gpudds.containers.conversion import like_input
 from gpudds.containers.darray import DArray
-from gpudds.containers.dask_arrays import is_dask_array
 from gpudds.containers.dlpack import home_device
 from gpudds.containers.frames import is_frame
 from gpudds.models.glm.shards import Part, linear_predictor
+from gpudds.models.reading import is_sharded, sharded_like
 from gpudds.runtime.selection import inline_backend
-from gpudds.runtime.sharded import Distributed, Sharded
+from gpudds.runtime.sharded import Sharded
 from gpudds_kernels.arrays import Array, activated, device_namespace, to_device
 from gpudds_kernels.glm_operations import Model, row_values
 
 Fitted = tuple[Array, Array, Array | None]
 """A shard's linear predictor, response and weights."""
-
-
-def _is_sharded(data: Any) -> bool:
-    return isinstance(data, Distributed) or is_dask_array(data)
 
 
 def _moved(device: str, arrays: tuple[Array | None, ...], first_row: int) -> tuple[Array | None, ...]:
@@ -33,7 +29,7 @@ def _moved(device: str, arrays: tuple[Array | None, ...], first_row: int) -> tup
 
 def brought_home(sharded: Sharded, original: Any) -> Sharded:
     """Shards that are tuples of vectors, moved to where the user's data is, unless that is sharded too."""
-    if _is_sharded(original):
+    if is_sharded(original):
         return sharded
     home = home_device(original)
     pieces = sharded.backend.run(
@@ -46,11 +42,8 @@ def brought_home(sharded: Sharded, original: Any) -> Sharded:
 def like_rows(sharded: Sharded, values: Callable[[Any, int], Array], original: Any, name: str) -> Any:
     """`values` of each of the shards that `brought_home` gave, as one vector."""
     result = map_keep(sharded, values)
-    if _is_sharded(original):
-        vector = DArray(result, (sum(result.sizes),), np.dtype(np.float64))
-        if is_dask_array(original):
-            return vector.to_dask()
-        return vector if original.axis else vector.repartition(original.sharded.sizes)
+    if is_sharded(original):
+        return sharded_like(original, DArray(result, (sum(result.sizes),), np.dtype(np.float64)))
     with activated(home := home_device(original)):
         whole = result.refs[0] if len(result.refs) == 1 else device_namespace(home).concatenate(result.refs)
     return (

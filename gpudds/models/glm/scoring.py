@@ -7,7 +7,6 @@ import numpy as np
 from gpudds.models.glm.coordinates import Coordinates, inverse_root
 from gpudds.models.glm.problem import Point, Problem
 from gpudds.models.glm.shards import largest_moves
-from gpudds.resample.sharing import with_progress
 from gpudds_kernels.glm_operations import LEVEL
 
 CONVERGED, SEPARATED, BOUNDARY, UNFINISHED = "converged", "separated", "boundary", "unfinished"
@@ -22,8 +21,6 @@ FADED = 1e-8
 """A direction that keeps only this share of its first information is one in which the fit may run away."""
 
 HARMLESS_MOVE = 1e-6
-
-_ONE = np.zeros(1)
 
 Secants = list[tuple[np.ndarray, np.ndarray]]
 """Recent steps, each with the fall in the score that it made."""
@@ -155,7 +152,7 @@ def maximise(
     family, secants, cut_short = problem.family, Secants(), False
     coordinates, point = _first_point(problem, coordinates, start, ceiling)
     first, first_scale = point.information, min(point.pearson, point.deviance) / problem.totals.rows
-    for iteration, _ in enumerate(with_progress([_ONE] * max_iter, unit=" iterations"), 1):
+    for iteration in range(1, max_iter + 1):
         if (root := inverse_root(point.information)) is None:
             coordinates, point, first = _rewhitened(problem, coordinates, point, first)
             root, secants = inverse_root(point.information, 1e13), []

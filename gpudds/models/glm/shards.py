@@ -3,18 +3,19 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from math import inf
+from math import inf, prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpudds.bsp.mapping import map_merge, merge_tiles, shard_tasks
 from gpudds.containers.grouping import grouped
+from gpudds.containers.lazy import blocks
 from gpudds.containers.observations import Observations
 from gpudds.models.glm.families import LARGEST, Family, Totals
 from gpudds.runtime.backend import Task
 from gpudds.runtime.sharded import Sharded
-from gpudds.runtime.tiles import as_array, tiles
+from gpudds.runtime.tiles import as_array, scratch_values, tiles
 from gpudds.runtime.worker import current_device
 from gpudds.summaries.moments import add_sums
 from gpudds_kernels.arrays import Array, device_namespace, is_array, namespace, to_host
@@ -211,15 +212,20 @@ def largest_moves(parts: Sharded, origin: np.ndarray, direction: np.ndarray, fam
     return map_merge(parts, partial(_moves, origin, direction, top), np.maximum)
 
 
-def _every(step: int, part: Part, first_row: int) -> list[np.ndarray | None]:
+def _every(step: int, in_tiles: bool, part: Part, first_row: int) -> list[np.ndarray | None]:
     span = slice(-first_row % step, None, step)
-    x = to_host(as_array(part.x[span]))
+    height = max(scratch_values() // (prod(part.x.shape[1:]) * step), 1) * step
+    spans = [slice(*ends, step) for ends in blocks(span.start, part.x.shape[0], height)] if in_tiles else []
+    x = np.concatenate([to_host(as_array(part.x[rows])) for rows in spans or [span]])
     response = (None if values is None else to_host(values[span]) for values in part.response)
     return [x if x.ndim == 2 else x[:, None], *response]
 
 
-def sample_of(parts: Sharded, step: int) -> Part:
-    """Every `step`-th row, in this process. It is the same on any layout."""
-    pieces = zip(*parts.backend.run(shard_tasks(parts, partial(_every, step))), strict=True)
+def sample_of(parts: Sharded, step: int, *, in_tiles: bool) -> Part:
+    """Every `step`-th row, in this process. It is the same on any layout.
+
+    A view that drops rows may make all those between the wanted ones, so it is read `in_tiles`.
+    """
+    pieces = zip(*parts.backend.run(shard_tasks(parts, partial(_every, step, in_tiles))), strict=True)
     x, y, weights, offset = (None if each[0] is None else np.concatenate(each) for each in pieces)
     return Part(x, Response(y, weights, offset), np.empty(0))

@@ -1,12 +1,14 @@
 """Label a shard's rows, and keep the labels and their bounds beside it from one step to the next."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpudds.containers.frames import FrameRows
 from gpudds.containers.lazy import blocks
+from gpudds.containers.tables.arrow import pa
+from gpudds.containers.tables.rows import Held
 from gpudds.linalg.projection import NonFinite
 from gpudds.runtime.tiles import as_array, scratch_values, view_values
 from gpudds.runtime.worker import current_device
@@ -21,30 +23,56 @@ Piece = tuple[slice, Array, Array | None]
 """A tile's place in its shard, its rows, and their weights if they have any."""
 
 
-def in_place(shard: Any, first_row: int) -> Any:
-    """A table's own columns, if the kernels can read them: to join them takes longer than a pass."""
-    rows = shard.rows if isinstance(shard, Weighted) else shard
-    views = rows.column_views() if isinstance(rows, FrameRows) and current_device() == CPU else None
-    if not views or not all(view.dtype in KERNEL_DTYPES and view.flags.aligned for view in views):
+class _Runs:
+    """A table's own columns, in runs of rows that each lie in one piece of memory."""
+
+    def __init__(self, runs: list[Columns]) -> None:
+        self._runs, self.shape = runs, (sum(map(len, runs)), runs[0].shape[1])
+
+    def pieces(self, weights: Any, scratch_columns: int) -> Iterator[Piece]:
+        height, first = min(view_values() // self.shape[1], scratch_values() // (scratch_columns + 1)), 0
+        for run in self._runs:
+            for start, stop in blocks(0, len(run), max(height, 1)):
+                rows = slice(first + start, first + stop)
+                counts = None if weights is None else as_array(weights[rows]).astype(np.float64).ravel()
+                yield rows, run[start:stop], counts
+            first += len(run)
+
+
+def _with_runs(shard: Any, runs: Sequence[list[np.ndarray] | None]) -> Any:
+    """`shard`, read from those views if the kernels can: to join columns takes longer than a pass."""
+    usable = [run for run in runs if run and all(v.dtype in KERNEL_DTYPES and v.flags.aligned for v in run)]
+    if not usable or len(usable) < len(runs):
         return shard
-    return Weighted(Columns(views), shard.weights) if isinstance(shard, Weighted) else Columns(views)
+    rows = _Runs(list(map(Columns, usable)))
+    return Weighted(rows, shard.weights) if isinstance(shard, Weighted) else rows
 
 
-def _column_pieces(columns: Columns, weights: Any, scratch_columns: int) -> Iterator[Piece]:
-    height = min(view_values() // columns.shape[1], scratch_values() // (scratch_columns + 1))
-    for start, stop in blocks(0, len(columns), max(height, 1)):
-        rows = slice(start, stop)
-        yield (
-            rows,
-            columns[rows],
-            None if weights is None else as_array(weights[rows]).astype(np.float64).ravel(),
-        )
+def in_place(shard: Any, first_row: int) -> Any:
+    rows = shard.rows if isinstance(shard, Weighted) else shard
+    readable = isinstance(rows, FrameRows) and current_device() == CPU
+    return _with_runs(shard, [rows.column_views()]) if readable else shard
+
+
+def _is_plain(kind: Any) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind)
+
+
+def frame_in_place(names: Sequence[str], frame_rows: Any, shard: Any) -> Any:
+    """`in_place`, for a shard that is the columns `names` of a `DFrame`'s shard."""
+    if not isinstance(frame_rows, Held) or current_device() != CPU:
+        return shard
+    table = frame_rows.table.select(names)
+    if any(column.null_count or not _is_plain(column.type) for column in table.columns):
+        return shard
+    batches = table.to_batches()
+    return _with_runs(shard, [[column.to_numpy() for column in batch.columns] for batch in batches])
 
 
 def pieces(shard: Any, scratch_columns: int = 0) -> Iterator[Piece]:
     values, counts = shard if isinstance(shard, Weighted) else (shard, None)
-    if isinstance(values, Columns):
-        yield from _column_pieces(values, counts, scratch_columns)
+    if isinstance(values, _Runs):
+        yield from values.pieces(counts, scratch_columns)
         return
     start = 0
     for tile, weights in weighted_tiles(shard, scratch_columns=scratch_columns):

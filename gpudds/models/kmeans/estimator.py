@@ -16,15 +16,18 @@ from gpudds.containers.darray import DArray
 from gpudds.containers.dask_arrays import is_dask_array
 from gpudds.containers.dlpack import home_device
 from gpudds.containers.frames import is_frame
+from gpudds.containers.labels import gather
 from gpudds.containers.missing import omits
-from gpudds.containers.observations import Observations
-from gpudds.containers.weights import weighted_shards
+from gpudds.containers.observations import Observations, observations
+from gpudds.containers.tables.dframe import DFrame
+from gpudds.containers.weights import map_pairs, weighted_shards
 from gpudds.linalg.estimators import estimator_rows, for_output, record_features, result_dtype, seed_of
 from gpudds.linalg.inputs import counted_rows
 from gpudds.linalg.projection import NonFinite, fill_rows, naming_bad_values
-from gpudds.models.kmeans.assigning import TOO_LARGE, in_place, merge_changes, shard_totals
+from gpudds.models.kmeans.assigning import TOO_LARGE, frame_in_place, in_place, merge_changes, shard_totals
 from gpudds.models.kmeans.lloyd import Clustering, Lloyd, keeps_tiles
 from gpudds.models.kmeans.starts import Starts
+from gpudds.models.reading import for_each_row, held, is_sharded, sharded_like
 from gpudds.resample.sharing import Progress
 from gpudds.runtime.arguments import checked_choice, checked_flag, checked_integer, checked_number
 from gpudds.runtime.blas import one_blas_thread
@@ -52,16 +55,28 @@ def _fill_distances(centres: np.ndarray, tile: Array, out: Array) -> None:
 def _like_rows(rows: Observations, labels: Sharded) -> Any:
     """A label for each row, in the input's kind."""
     array = DArray(labels, (rows.n,), np.dtype(np.int32))
-    if not (isinstance(rows.original, DArray) or is_dask_array(rows.original)):
-        return like_input(rows.original, array.collect(), ["cluster"])
-    array = array.repartition(rows.sharded.sizes)
-    return array.to_dask() if is_dask_array(rows.original) else array
+    if is_sharded(rows.original):
+        return sharded_like(rows.original, array.repartition(rows.sharded.sizes))
+    return like_input(rows.original, array.collect(), ["cluster"])
+
+
+def _shards(data: Any, rows: Observations) -> Sharded:
+    """With their weights, and with a large table's columns read where they lie."""
+    shards = weighted_shards(rows)
+    if keeps_tiles(rows.n, rows.p):
+        return shards
+    if isinstance(data, DFrame) and data.sharded.sizes == shards.sizes:
+        return map_pairs(partial(frame_in_place, list(data.names)), data.sharded, shards)
+    return map_keep(shards, in_place) if is_frame(rows.original) else shards
 
 
 def _checked_centres(given: Any, k: int, rows: Observations) -> np.ndarray:
     names = rows.names if rows.names and all(isinstance(name, str) for name in rows.names) else None
     try:
-        values = given.collect() if isinstance(given, DArray) else as_array(local_data(given, names)[0])
+        if is_sharded(given):
+            values = gather(observations(given, least_rows=1, columns=names).sharded)
+        else:
+            values = as_array(local_data(given, names)[0])
         centres = to_host(values).astype(np.float64, order="C", casting="same_kind")
     except (TypeError, ValueError) as error:
         raise type(error)(f"init: {error}") from None
@@ -86,7 +101,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     Beside scikit-learn's attributes it has R's `cluster_sizes_`, `within_ss_` (for each cluster),
     `between_ss_` and `total_ss_`. All are float64 results, whatever the data's type. `labels_` and other
     per-row results are NumPy arrays for a table, and otherwise in the input's kind. `nan_policy="omit"` fits
-    the complete rows, and gives the others the label -1.
+    the complete rows, and gives the others the label -1. As `random_state`, `seed_` repeats the fit.
     """
 
     def __init__(
@@ -117,10 +132,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _counted(self, given: Observations, weights: Any) -> Observations:
         if hasattr(weights, "__array__") and not hasattr(weights, "shape"):
             weights = np.asarray(weights)
-        return counted_rows(given, weights, self.nan_policy, least_rows=1)
+        return counted_rows(given, for_each_row(weights, given), self.nan_policy, least_rows=1)
 
     def _starts(
-        self, rows: Observations, shards: Sharded, k: int, progress: Progress
+        self, rows: Observations, shards: Sharded, k: int, seed: int, progress: Progress
     ) -> tuple[Callable[[int], np.ndarray], int]:
         """A function from a start's number to its centres, and how many starts to make."""
         automatic = isinstance(self.n_init, str) and self.n_init == "auto"
@@ -128,7 +143,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if not (isinstance(self.init, str) or callable(self.init)):
             centres = _checked_centres(self.init, k, rows)
             return lambda start: centres, 1
-        seed = seed_of(self.random_state)
         if callable(self.init):
             state = np.random.RandomState(seed % (1 << 32))
             return lambda start: _checked_centres(self.init(rows.original, k, state), k, rows), count or 10
@@ -142,13 +156,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             print(f"Iteration {iteration - 1}, inertia {inertia}.")
         progress.update()
 
-    def _best(self, rows: Observations, k: int) -> tuple[Clustering, Sharded]:
+    def _best(self, rows: Observations, shards: Sharded, k: int, seed: int) -> tuple[Clustering, Sharded]:
         max_iter, tol = checked_integer("max_iter", self.max_iter, 1), checked_number("tol", self.tol, 0)
-        shards = weighted_shards(rows)
-        if is_frame(rows.original) and not keeps_tiles(rows.n, rows.p):
-            shards = map_keep(shards, in_place)
         with one_blas_thread, Progress(" passes") as progress:
-            start, count = self._starts(rows, shards, k, progress)
+            start, count = self._starts(rows, shards, k, seed, progress)
             lloyd = Lloyd(shards, rows.p, partial(self._tick, progress))
             best = lloyd.run(start(0), max_iter, tol)
             for number in range(1, count):
@@ -160,14 +171,15 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         k = checked_integer("n_clusters", self.n_clusters, 1)
         checked_flag("copy_x", self.copy_x)
         checked_choice("algorithm", self.algorithm, ("lloyd", "elkan"))
-        given = estimator_rows(self, X, fitted=False).persisted()
+        given = held(estimator_rows(self, X, fitted=False))
         rows = self._counted(given, sample_weight)
         if rows.n < k:
             raise ValueError(f"n_samples={rows.n} should be >= n_clusters={k}: each cluster needs a row")
         if not rows.count:
             raise ValueError("the weights are all zero")
+        seed = seed_of(self.random_state)
         with naming_bad_values(rows, False):
-            fit, labels = self._best(rows, k)
+            fit, labels = self._best(rows, _shards(X, rows), k, seed)
         if not np.isfinite(fit.within + fit.between):
             raise ValueError(TOO_LARGE)
         if fit.within + fit.between < 1e-280 and 0 < np.ptp(rows.sample(64), axis=0).max() < 1e-140:
@@ -185,7 +197,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.cluster_centers_, self.n_iter_, self.n_dropped_ = fit.centres, fit.iterations, rows.n_dropped
         self.cluster_sizes_ = sizes.astype(np.int64) if rows.weights is None else sizes
         self.within_ss_, self.inertia_ = fit.totals[:, SQUARES].copy(), fit.within
-        self.between_ss_, self.total_ss_ = fit.between, fit.within + fit.between
+        self.between_ss_, self.seed_ = max(fit.between, 0.0), seed
+        self.total_ss_ = self.inertia_ + self.between_ss_
         record_features(self, given)
         return given
 
@@ -248,13 +261,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return len(self.cluster_centers_)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Sharded labels stay on their workers, and those on a GPU come to the host."""
+        """Sharded labels stay on their workers. Other arrays on a cluster or a GPU come to the host."""
         state = dict(super().__getstate__())
-        labels = state.get("labels_")
-        if isinstance(labels, DArray) or is_dask_array(labels):
+        if is_sharded(state.get("labels_")):
             del state["labels_"]
-        elif home_device(labels) != CPU:
-            state["labels_"] = to_host(local_data(labels)[0])
+        for name in {"labels_", "init"} & set(state):
+            if isinstance(value := state[name], DArray | DFrame):
+                state[name] = value.collect()
+            elif is_dask_array(value):
+                state[name] = np.asarray(value)
+            elif home_device(value) != CPU:
+                state[name] = to_host(local_data(value)[0])
         return state
 
     def __sklearn_tags__(self) -> Any:

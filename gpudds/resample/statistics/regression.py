@@ -14,6 +14,7 @@ from gpudds.containers.formulas_tables import Source
 from gpudds.containers.frames import check_columns_exist
 from gpudds.containers.labelled import pandas_frame
 from gpudds.containers.labels import gather
+from gpudds.containers.observations import Observations
 from gpudds.containers.weights import side_by_side
 from gpudds.linalg.scatter import column_norms, gram_factor
 from gpudds.resample.sample import Columns, Sample
@@ -168,7 +169,7 @@ class _Regression(Statistic):
 def _design_table(design: Design, source: Source) -> Table:
     """The predictors, then the response, in the data's own shards."""
     x, y, offsets = (
-        design.predictors(source, False),
+        design.predictors(source, False, Observations.persisted),
         design.response(source, False),
         design.offsets(source, False),
     )
@@ -178,7 +179,7 @@ def _design_table(design: Design, source: Source) -> Table:
         raise ValueError("a regression needs at least one predictor")
     if offsets is not None:
         raise ValueError("lm takes no offset; subtract it from the response, as in 'I(y - z) ~ x'")
-    rows, names = side_by_side(x.persisted(), y.persisted()), (*(x.names or ()), f"~{(y.names or ())[0]}")
+    rows, names = side_by_side(x, y.persisted()), (*(x.names or ()), f"~{(y.names or ())[0]}")
     if isinstance(source.data, Distributed):
         return Table(DArray(rows.sharded, (rows.n, rows.p), np.dtype(np.float64), names=names))
     return Table(pandas_frame(gather(rows.sharded), None, names))
