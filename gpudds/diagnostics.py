@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from gpudds.runtime.worker import execute
-from gpudds_kernels import kmeans, operations
+from gpudds_kernels import glm_operations, kmeans, operations
 from gpudds_kernels.arrays import device_namespace, to_device, to_host
 
 TOLERANCE = 1e-12
@@ -69,6 +69,28 @@ def _kmeans(device: str) -> Comparison:
     return totals, np.eye(5)[nearest].T @ np.column_stack([apart, np.ones(len(x)), (apart**2).sum(axis=1)])
 
 
+def _glm(whitened: bool, device: str) -> Comparison:
+    x, (offset, root, noise), coef = _data(301, 19), _data(3, 301), _data(1, 20)[0] / 9
+    basis, y, weights = _data(20, 20) / 4 if whitened else None, (noise > 0) * 1.0, root**2
+    response = glm_operations.Response(*(to_device(values, device) for values in (y, weights, offset)))
+    model = glm_operations.Model(glm_operations.BINOMIAL, glm_operations.LOGIT)
+    gram, totals = glm_operations.scoring_sums(to_device(x, device), x[0], basis, coef, response, model)
+    design = np.column_stack([x - x[0], np.ones(len(x))]) @ (np.eye(20) if basis is None else basis)
+    mean = 1 / (1 + np.exp(-design @ coef - offset))
+    variance = mean * (1 - mean)
+    rows = np.column_stack([design, (y - mean) / variance])
+    deviance = -2 * weights @ np.log(np.where(y, mean, 1 - mean))
+    return np.append(gram, totals[0]), np.append(rows.T * (weights * variance) @ rows, deviance)
+
+
+def _glm_means(device: str) -> Comparison:
+    x, coef, eta = _data(301, 19), _data(1, 19)[0] / 9, device_namespace(device).zeros(301)
+    glm_operations.add_predictor(to_device(x, device), x[0], coef, eta)
+    model = glm_operations.Model(glm_operations.POISSON, glm_operations.LOG)
+    means = glm_operations.row_values(eta, eta, None, model, glm_operations.MEAN)
+    return to_host(means), np.exp((x - x[0]) @ coef)
+
+
 def _normal(device: str) -> Comparison:
     from gpudds_kernels.common.philox import NORMAL
     from gpudds_kernels.common.samplers import normal, stream_words
@@ -89,6 +111,9 @@ _CHECKS: dict[str, Callable[[str], Comparison]] = {
     "Householder QR": _householder,
     **{f"resampling, width {columns}": partial(_resample, columns) for columns in (1, 2, 30)},
     "k-means step": _kmeans,
+    "GLM step": partial(_glm, False),
+    "GLM step, whitened": partial(_glm, True),
+    "GLM means": _glm_means,
     "normal values": _normal,
 }
 
