@@ -7,7 +7,9 @@ import pytest
 
 import gpudds as gd
 from benchmarks import test_glm as benchmarks
+from gpudds import diagnostics
 from gpudds.runtime import tiles
+from gpudds.runtime.worker import execute
 from gpudds_kernels import glm_operations as codes
 from tests.gpu.test_benchmarks import race
 from tests.models.test_glm import assert_fits, logistic, newton
@@ -123,6 +125,12 @@ def test_host_rows_are_sent_to_the_card_once(pretend, monkeypatch):
     with gd.use_backend("threads", workers=1, device="cuda"):
         gd.glm(x, y)
     assert [tile.shape for tile in sent] == [y.shape]
+
+
+@pytest.mark.parametrize("name", ["GLM step, whitened", "GLM means"])
+def test_the_installations_own_check(cupy, name):
+    actual, expected = execute("cuda:0", diagnostics._CHECKS[name], ("cuda:0",))
+    assert_same(actual, expected, atol=diagnostics.TOLERANCE * abs(expected).max())
 
 
 def test_benchmark(cupy, monkeypatch):

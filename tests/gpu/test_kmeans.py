@@ -66,6 +66,10 @@ def test_equals_the_cpu(cupy, monkeypatch, kind, init):
         assert_same(loaded.predict(X), expected.labels_)
 
 
+def test_first_centres_on_a_gpu_are_pickled_on_the_host(cupy):
+    assert type(pickle.loads(pickle.dumps(gd.KMeans(2, init=cupy.asarray(X[:2])))).init) is np.ndarray
+
+
 def test_host_rows_are_sent_to_the_card_once(pretend, monkeypatch):
     monkeypatch.setattr(lloyd, "KEPT_VALUES", 0)
     sent, to_device = [], tiles.to_device
