@@ -36,7 +36,10 @@ def test_import_is_light():
 
 
 def test_the_default_is_a_thread_per_core():
-    source = "import gpudds as gd, joblib; b = gd.current_backend(); print(b.name, b.workers == joblib.cpu_count())"
+    source = """
+        import gpudds as gd, joblib
+        print(gd.current_backend().name, gd.current_backend().workers == joblib.cpu_count())
+    """
     assert run_script(source, GPUDDS_DEVICE="cpu") == "threads True"
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from gpudds.containers.observations import Observations, observations
 from gpudds.containers.tables.arrow import is_number, to_table
 from gpudds.containers.tables.dframe import DFrame
 from gpudds.containers.tables.rows import Held, Rows
+from gpudds.runtime.caching import cached_property
 from gpudds.runtime.errors import require
 from gpudds.runtime.selection import current_backend, inline_backend
 from gpudds.runtime.sharded import Distributed, Sharded, contiguous_owners

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from gpudds.resample.statistics.moment import MOST_DENSE_COLUMNS
 from gpudds.resample.statistics.regression import ALIASED_NORM
 from gpudds.resample.table import Table
 from gpudds.runtime.arguments import checked_integer
+from gpudds.runtime.caching import cached_property
 from gpudds.stream.columns import Columns
 from gpudds.stream.replicates import Factors, Replicated, Scatters, Summariser
 from gpudds_kernels.arrays import Array, namespace

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpudds_kernels.arrays import Array, namespace
-from gpudds_kernels.operations import _kernels
+from gpudds_kernels.dispatch import kernels_for
 
 BYTE_BINS = 255
 """The most bins of a feature that takes one byte. One more code stands for a missing value."""
@@ -54,7 +54,7 @@ def _as_floats(x: Array) -> Array:
 def bin_rows(x: Array, binning: Binning) -> Array:
     """The codes of a tile's rows: uint8 (planes, rows), beside `x`."""
     out = namespace(x).empty((int(binning.first_plane[-1]), len(x)), np.uint8)
-    _kernels(x, "bins").bin_rows(_as_floats(x), binning, out)
+    kernels_for(x, "bins").bin_rows(_as_floats(x), binning, out)
     return out
 
 
@@ -67,7 +67,7 @@ def find_leaves(x: Array, trees: list[Tree]) -> Array:
     """The leaf that each row reaches in each tree: int32 (trees, rows), beside `x`, as the trees are."""
     x, out = _as_floats(x), namespace(x).empty((len(trees), len(x)), np.int32)
     for number, tree in enumerate(trees):
-        _kernels(x, "forest").find_leaves(x, tree.nodes, out[number])
+        kernels_for(x, "forest").find_leaves(x, tree.nodes, out[number])
     return out
 
 
@@ -76,7 +76,7 @@ def add_predictions(x: Array, trees: list[Tree], wanted: Array | None, out: Arra
 
     `wanted`, uint8 (trees, rows), limits each tree to the rows where it is not 0.
     """
-    x, kernels, xp = _as_floats(x), _kernels(x, "forest"), namespace(x)
+    x, kernels, xp = _as_floats(x), kernels_for(x, "forest"), namespace(x)
     leaves, everything = xp.empty(len(x), np.int32), xp.ones(len(x), np.uint8)
     for number, tree in enumerate(trees):
         kernels.find_leaves(x, tree.nodes, leaves)

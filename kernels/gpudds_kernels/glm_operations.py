@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpudds_kernels.arrays import Array
-from gpudds_kernels.operations import _kernels
+from gpudds_kernels.dispatch import kernels_for
 
 GAUSSIAN, BINOMIAL, POISSON, GAMMA, INVERSE_GAUSSIAN = range(5)
 IDENTITY, LOG, INVERSE, INVERSE_SQUARE, SQRT, LOGIT, PROBIT, CAUCHIT, CLOGLOG = range(9)
@@ -47,14 +47,14 @@ def scoring_sums(
     working response. The second holds the deviance, infinite if a mean is out of range, and the squared size
     of the values whose rounding reaches the residuals.
     """
-    return _kernels(x, "glm").scoring_sums(x, origin, basis, coef, response, model)
+    return kernels_for(x, "glm").scoring_sums(x, origin, basis, coef, response, model)
 
 
 def add_predictor(x: Array, origin: np.ndarray, coef: np.ndarray, out: Array) -> None:
     """Add `(x - origin) @ coef` to a contiguous float64 vector beside `x`, which is float32 or float64."""
-    _kernels(x, "glm").add_predictor(x, origin, coef, out)
+    kernels_for(x, "glm").add_predictor(x, origin, coef, out)
 
 
 def row_values(eta: Array, y: Array, weights: Array | None, model: Model, what: int) -> Array:
     """A value for each row, from contiguous float64 vectors. For `SATURATED`, `eta` holds the trials."""
-    return _kernels(eta, "glm").row_values(eta, y, weights, model, what)
+    return kernels_for(eta, "glm").row_values(eta, y, weights, model, what)

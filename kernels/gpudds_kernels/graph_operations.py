@@ -11,7 +11,7 @@ import numpy as np
 
 from gpudds_kernels.arrays import Array, namespace
 from gpudds_kernels.csr import LEAST, SUM, Csr
-from gpudds_kernels.operations import _kernels
+from gpudds_kernels.dispatch import kernels_for
 
 TABLE_PER_KEY = 16
 """Keys below this many times their count are looked up in a table, which is quicker than sorting them."""
@@ -26,7 +26,7 @@ def neutral(how: int, dtype: np.dtype) -> Any:
 def distinct(keys: Array, bound: int) -> Array:
     """The sorted, distinct values of int32 `keys`, which are from 0 to `bound - 1`."""
     if bound <= TABLE_PER_KEY * len(keys):
-        return _kernels(keys, "graph_messages").marked(keys, bound)
+        return kernels_for(keys, "graph_messages").marked(keys, bound)
     xp, keys = namespace(keys), namespace(keys).sort(keys)
     return xp.concatenate([keys[:1], keys[1:][keys[1:] != keys[:-1]]])
 
@@ -43,17 +43,17 @@ def numbered(keys: Array, present: Array, bound: int) -> Array:
 
 def taken(values: Array, places: Array) -> Array:
     """`values[places]`, for int32 places that are in range."""
-    return _kernels(values, "graph_messages").taken(values, places)
+    return kernels_for(values, "graph_messages").taken(values, places)
 
 
 def fold_at(out: Array, places: Array, values: Array, how: int) -> None:
     """Fold each value into `out` at its int32 place. No place comes twice."""
-    _kernels(out, "graph_messages").fold_at(out, places, values, how)
+    kernels_for(out, "graph_messages").fold_at(out, places, values, how)
 
 
 def folded_groups(values: Array, groups: Array, count: int, how: int) -> Array:
     """The fold of each of `count` groups' values, in a fixed order. `groups` is int32."""
-    return _kernels(values, "graph_messages").folded_groups(values, groups, count, how)
+    return kernels_for(values, "graph_messages").folded_groups(values, groups, count, how)
 
 
 class Spreader(Protocol):
@@ -65,7 +65,7 @@ class Spreader(Protocol):
 
 
 def spreader(edges: Csr) -> Spreader:
-    return _kernels(edges.data, "graph_messages").Spreader(edges)
+    return kernels_for(edges.data, "graph_messages").Spreader(edges)
 
 
 def rank_step(
@@ -75,7 +75,9 @@ def rank_step(
 
     `restart` may have one item for all. Returns the 1-norm of `change`, and its sum where `reciprocals` is 0.
     """
-    return _kernels(inflow, "graph_messages").rank_step(inflow, damping, restart, scale, reciprocals, ranks)
+    return kernels_for(inflow, "graph_messages").rank_step(
+        inflow, damping, restart, scale, reciprocals, ranks
+    )
 
 
 class Progress(NamedTuple):
@@ -102,14 +104,14 @@ class Search(Protocol):
 
 def search(edges: Csr, first: int, unweighted: bool) -> Search:
     """A search for shortest paths, in which every distance starts infinite."""
-    return _kernels(edges.data, "graph_paths").Search(edges, first, unweighted)
+    return kernels_for(edges.data, "graph_paths").Search(edges, first, unweighted)
 
 
 def least_joined(a: Array, b: Array, count: int) -> Array:
     """For each of `count` slots, the least that a chain of the int32 pairs (a, b) joins it to."""
-    return _kernels(a, "graph_components").least_joined(a, b, count)
+    return kernels_for(a, "graph_components").least_joined(a, b, count)
 
 
 def least_connected(edges: Csr, first: int) -> Array:
     """`least_joined`, for the two ends of each edge."""
-    return _kernels(edges.data, "graph_components").least_connected(edges, first)
+    return kernels_for(edges.data, "graph_components").least_connected(edges, first)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpudds_kernels.arrays import Array
-from gpudds_kernels.operations import _kernels
+from gpudds_kernels.dispatch import kernels_for
 
 CLOSER = 1 - 1e-11
 """A later centre wins only if its squared distance is below this share of an earlier one's. Rounding, which
@@ -42,7 +42,7 @@ def assign(
     slack left are read. The result is the number of rows of some weight that changed, and the number left at
     -1 because they have no finite distance.
     """
-    return _kernels(x, "kmeans").assign(x, centres, labels, bounds, weights, totals)
+    return kernels_for(x, "kmeans").assign(x, centres, labels, bounds, weights, totals)
 
 
 def approach(x: Array, centres: np.ndarray, first: int, labels: Array, costs: Array) -> int:
@@ -50,9 +50,9 @@ def approach(x: Array, centres: np.ndarray, first: int, labels: Array, costs: Ar
 
     `costs` are squared distances, and are lowered to match. Return how many rows have no finite distance.
     """
-    return _kernels(x, "kmeans").approach(x, centres, first, labels, costs)
+    return kernels_for(x, "kmeans").approach(x, centres, first, labels, costs)
 
 
 def distances(x: Array, centres: np.ndarray, out: Array) -> None:
     """Write each row's distance to each centre into `out`, a C-ordered float64 (n, k) array."""
-    _kernels(x, "kmeans").distances(x, centres, out)
+    kernels_for(x, "kmeans").distances(x, centres, out)

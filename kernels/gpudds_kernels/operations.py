@@ -3,30 +3,16 @@
 Small arguments and small results are NumPy arrays. Results with a row per input row stay on the device.
 """
 
-from functools import cache
-from importlib import import_module
-from types import ModuleType
-
 import numpy as np
 
-from gpudds_kernels.arrays import Array, Compressed, is_cuda
+from gpudds_kernels.arrays import Array
+from gpudds_kernels.dispatch import kernels_for, kernels_on
 
 Key = tuple[int, int]
 """The two 32-bit words of a Philox key."""
 
 BLOCK_ROWS = 1 << 11
 """Rows in a logical block of the resampler. Every seed's draws depend on it."""
-
-
-@cache
-def _load(target: str, name: str) -> ModuleType:
-    return import_module(f"gpudds_kernels.{target}.{name}")
-
-
-def _kernels(array: Array, name: str) -> ModuleType:
-    if isinstance(array, Compressed):
-        return import_module("gpudds_kernels.sparse_centred")
-    return _load("cuda" if is_cuda(array) else "cpu", name)
 
 
 def shifted_gram(x: Array, origin: np.ndarray, weights: Array | None = None) -> tuple[np.ndarray, np.ndarray]:
@@ -36,14 +22,14 @@ def shifted_gram(x: Array, origin: np.ndarray, weights: Array | None = None) -> 
     float64, and a NaN or infinity in a column makes that column's sum non-finite. `weights`, here and below,
     is a float64 (n,) array beside `x`, none of it negative: each row then counts that many times.
     """
-    return _kernels(x, "gram").shifted_gram(x, origin, weights)
+    return kernels_for(x, "gram").shifted_gram(x, origin, weights)
 
 
 def shifted_squares(
     x: Array, origin: np.ndarray, weights: Array | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """`shifted_gram`, with the matrix's diagonal alone."""
-    return _kernels(x, "cross").shifted_squares(x, origin, weights)
+    return kernels_for(x, "cross").shifted_squares(x, origin, weights)
 
 
 def transformed_gram(
@@ -58,22 +44,22 @@ def transformed_gram(
 
     With `solve`, `matrix` is unit upper triangular, and the rows are those that `solve_rows` would write.
     """
-    return _kernels(x, "transform").transformed_gram(x, origin, offset, matrix, solve, weights)
+    return kernels_for(x, "transform").transformed_gram(x, origin, offset, matrix, solve, weights)
 
 
 def solve_rows(x: Array, origin: np.ndarray, offset: np.ndarray, unit: np.ndarray, out: Array) -> None:
     """Solve `out @ unit = (x - origin) - offset` by substitution. `unit` is unit upper triangular."""
-    _kernels(x, "transform").solve_rows(x, origin, offset, unit, out)
+    kernels_for(x, "transform").solve_rows(x, origin, offset, unit, out)
 
 
 def cross_product(x: Array, origin: np.ndarray, offset: np.ndarray, y: Array) -> np.ndarray:
     """`((x - origin) - offset).T @ y`, (p, k), for a float64 (n, k) array beside `x`."""
-    return _kernels(x, "cross").cross_product(x, origin, offset, y)
+    return kernels_for(x, "cross").cross_product(x, origin, offset, y)
 
 
 def project(x: Array, origin: np.ndarray, offset: np.ndarray, matrix: np.ndarray, out: Array) -> None:
     """Write `((x - origin) - offset) @ matrix` into `out`, a C-ordered float64 (n, k) array beside `x`."""
-    _kernels(x, "project").project(x, origin, offset, matrix, out)
+    kernels_for(x, "project").project(x, origin, offset, matrix, out)
 
 
 def column_sums(x: Array, origin: Array | None, skip_nan: bool) -> Array:
@@ -81,37 +67,37 @@ def column_sums(x: Array, origin: Array | None, skip_nan: bool) -> Array:
 
     `x` is as for `shifted_gram`. `origin` is a finite float64 vector on the same device, or None for zeros.
     """
-    return _kernels(x, "columns").column_sums(x, origin, skip_nan)
+    return kernels_for(x, "columns").column_sums(x, origin, skip_nan)
 
 
 def add_down(x: Array) -> None:
     """Replace `x`, of any type and with at least one element, by its running sums along the first axis."""
-    _kernels(x, "columns").add_down(x)
+    kernels_for(x, "columns").add_down(x)
 
 
 def square_root(x: Array, out: Array) -> None:
     """`np.sqrt(x, out=out)`, for two arrays of one shape."""
-    _kernels(x, "roots").square_root(x, out)
+    kernels_for(x, "roots").square_root(x, out)
 
 
 def stable_order(x: Array, axis: int = 0) -> Array:
     """`np.argsort(x, axis, kind="stable")`, beside `x`."""
-    return _kernels(x, "sorting").stable_order(x, axis)
+    return kernels_for(x, "sorting").stable_order(x, axis)
 
 
 def tall_product(a: Array, b: Array, out: Array) -> None:
     """Write `a @ b` into `out`, which has the type of `a`. `b` is a small vector or matrix beside them."""
-    _kernels(a, "product").tall_product(a, b, out)
+    kernels_for(a, "product").tall_product(a, b, out)
 
 
 def triangular_factor(x: Array) -> np.ndarray:
     """The R, (min(n, p), p), of the Householder QR of a float64 tile."""
-    return _kernels(x, "householder").triangular_factor(x)
+    return kernels_for(x, "householder").triangular_factor(x)
 
 
 def orthogonalise(x: Array) -> tuple[Array, np.ndarray]:
     """The Q, beside `x`, and the R of the thin Householder QR of a float64 tile."""
-    return _kernels(x, "householder").orthogonalise(x)
+    return kernels_for(x, "householder").orthogonalise(x)
 
 
 def resampled_sums(values: Array, first_row: int, n: int, key: Key, replicates: np.ndarray) -> np.ndarray:
@@ -121,29 +107,29 @@ def resampled_sums(values: Array, first_row: int, n: int, key: Key, replicates: 
     of `n` rows. `replicates` holds int64 replicate numbers. A replicate's bits do not depend on which others
     are asked for with it.
     """
-    return _kernels(values, "resample").resampled_sums(values, first_row, n, key, replicates)
+    return kernels_for(values, "resample").resampled_sums(values, first_row, n, key, replicates)
 
 
 def fill_uniform(out: Array, key: Key, first: int) -> None:
     """Fill a flat float64 array with elements `first` onward of the key's uniform stream on [0, 1)."""
-    _kernels(out, "random").fill_uniform(out, key, first)
+    kernels_for(out, "random").fill_uniform(out, key, first)
 
 
 def fill_normal(out: Array, key: Key, first: int) -> None:
     """Fill a flat float64 array with elements `first` onward of the key's standard normal stream."""
-    _kernels(out, "random").fill_normal(out, key, first)
+    kernels_for(out, "random").fill_normal(out, key, first)
 
 
 def fill_below(out: Array, key: Key, first: int, bound: int) -> None:
     """Fill a flat uint64 array with elements `first` onward of the key's stream of integers below `bound`."""
-    _kernels(out, "random").fill_below(out, key, first, bound)
+    kernels_for(out, "random").fill_below(out, key, first, bound)
 
 
 def drawn_counts(n: int, key: Key, replicate: int) -> np.ndarray:
     """How often a replicate draws each of `n` rows. Runs on the host."""
-    return _load("cpu", "indices").drawn_counts(n, key, replicate)
+    return kernels_on("cpu", "indices").drawn_counts(n, key, replicate)
 
 
 def drawn_indices(n: int, key: Key, replicate: int) -> np.ndarray:
     """The rows that a replicate draws, in random order. Runs on the host."""
-    return _load("cpu", "indices").drawn_indices(n, key, replicate)
+    return kernels_on("cpu", "indices").drawn_indices(n, key, replicate)

@@ -7,7 +7,8 @@ stratum s has the units `offsets[s]` to `offsets[s + 1]`, and draws with `stratu
 import numpy as np
 
 from gpudds_kernels.arrays import Array
-from gpudds_kernels.operations import Key, _kernels, _load
+from gpudds_kernels.dispatch import kernels_for, kernels_on
+from gpudds_kernels.operations import Key
 
 ONE = -1
 """In `pair_products`, the number of a column of ones."""
@@ -21,32 +22,32 @@ def stratum_key(key: Key, stratum: int) -> Key:
 
 def pair_products(x: Array, shift: np.ndarray, pairs: np.ndarray) -> Array:
     """With z = x - shift, the C-ordered float64 matrix whose column k is z[:, a] * z[:, b] for pairs[k]."""
-    return _kernels(x, "features").pair_products(x, shift, pairs)
+    return kernels_for(x, "features").pair_products(x, shift, pairs)
 
 
 def add_to_groups(values: Array, groups: Array, totals: Array) -> None:
     """Add each row of the C-ordered float64 `values` to row `groups[i]` of `totals`, in a fixed order."""
-    _kernels(values, "features").add_to_groups(values, groups, totals)
+    kernels_for(values, "features").add_to_groups(values, groups, totals)
 
 
 def common_labels(groups: Array, labels: Array, count: int) -> np.ndarray:
     """The label that each of `count` groups has in all its rows, or `ABSENT` or `MIXED`. Both are codes."""
-    return _kernels(groups, "features").common_labels(groups, labels, count)
+    return kernels_for(groups, "features").common_labels(groups, labels, count)
 
 
 def factorize(labels: Array) -> tuple[np.ndarray, Array]:
     """The distinct values of an int64 vector, in any order, and each element's int64 position among them."""
-    return _kernels(labels, "features").factorize(labels)
+    return kernels_for(labels, "features").factorize(labels)
 
 
 def fill_counts(out: Array, units: np.ndarray, n: int, key: Key, replicates: np.ndarray) -> None:
     """Set `out[r, j]` to how often `replicates[r]` draws `units[j]`. The units are in rising order."""
-    _kernels(out, "weights").fill_counts(out, units, n, key, replicates)
+    kernels_for(out, "weights").fill_counts(out, units, n, key, replicates)
 
 
 def fill_independent(out: Array, units: np.ndarray, key: Key, replicates: np.ndarray, poisson: bool) -> None:
     """`fill_counts`, with an independent Poisson or exponential weight of mean 1 for each unit."""
-    _kernels(out, "weights").fill_independent(out, units, key, replicates, poisson)
+    kernels_for(out, "weights").fill_independent(out, units, key, replicates, poisson)
 
 
 # What follows needs no data, and runs on the host.
@@ -56,34 +57,34 @@ def weighted_counts(
     units: np.ndarray, cumulative: np.ndarray, key: Key, replicates: np.ndarray
 ) -> np.ndarray:
     """`fill_counts`, where unit i's chance is in proportion to `cumulative[i + 1] - cumulative[i]`."""
-    return _load("cpu", "importance").weighted_counts(units, cumulative, key, replicates)
+    return kernels_on("cpu", "importance").weighted_counts(units, cumulative, key, replicates)
 
 
 def order_statistics(n: int, key: Key, replicates: np.ndarray, ranks: np.ndarray) -> np.ndarray:
     """(replicates, ranks): `np.sort(drawn_indices(n, key, r))[ranks]`, from one block's draws a rank."""
-    return _load("cpu", "order").order_statistics(n, key, replicates, ranks)
+    return kernels_on("cpu", "order").order_statistics(n, key, replicates, ranks)
 
 
 def ordinary_indices(offsets: np.ndarray, key: Key, replicates: np.ndarray) -> np.ndarray:
     """(replicates, units): each stratum's draws, in random order, in that stratum's places."""
-    return _load("cpu", "indices").ordinary_indices(offsets, key, replicates)
+    return kernels_on("cpu", "indices").ordinary_indices(offsets, key, replicates)
 
 
 def shuffle(rows: np.ndarray, offsets: np.ndarray, key: Key, replicates: np.ndarray) -> None:
     """Shuffle each row of an int64 (replicates, units) matrix in place, within strata."""
-    _load("cpu", "indices").shuffle(rows, offsets, key, replicates)
+    kernels_on("cpu", "indices").shuffle(rows, offsets, key, replicates)
 
 
 def shuffle_runs(flat: np.ndarray, starts: np.ndarray, key: Key, replicates: np.ndarray) -> None:
     """`shuffle`, for one stratum whose size varies: replicate r has `flat[starts[r] : starts[r + 1]]`."""
-    _load("cpu", "indices").shuffle_runs(flat, starts, key, replicates)
+    kernels_on("cpu", "indices").shuffle_runs(flat, starts, key, replicates)
 
 
 def fill_resamples(out: np.ndarray, items: np.ndarray, key: Key, replicates: np.ndarray) -> None:
     """Set `out` to `items[ordinary_indices(...)]` for one stratum, with no indices. Both are int64."""
-    _load("cpu", "indices").fill_resamples(out, items, key, replicates)
+    kernels_on("cpu", "indices").fill_resamples(out, items, key, replicates)
 
 
 def balanced_indices(offsets: np.ndarray, key: Key, replicates: np.ndarray, count: int) -> np.ndarray:
     """`ordinary_indices`, such that `count` replicates together draw every unit `count` times."""
-    return _load("cpu", "balanced").balanced_indices(offsets, key, replicates, count)
+    return kernels_on("cpu", "balanced").balanced_indices(offsets, key, replicates, count)

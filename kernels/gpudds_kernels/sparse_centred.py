@@ -13,6 +13,7 @@ from gpudds_kernels import operations
 from gpudds_kernels import sparse_operations as sparse
 from gpudds_kernels.arrays import Array, device_of, namespace, to_device, to_host
 from gpudds_kernels.csr import Csr
+from gpudds_kernels.dispatch import kernels_for
 
 SAFE_SHARE = 0.5
 
@@ -36,7 +37,7 @@ def _blocks(x: Csr, full: np.ndarray, least_values: int = 0) -> Iterator[tuple[s
         slots = np.full(x.shape[1], len(full), np.int32)  # The others go to a spare column.
         slots[full] = np.arange(len(full))
         for rows in _runs(x, len(full), least_values):
-            yield rows, operations._kernels(x.data, "sparse_gram").dense_block(x[rows], slots, len(full))
+            yield rows, kernels_for(x.data, "sparse_gram").dense_block(x[rows], slots, len(full))
 
 
 def _column_sums(x: Csr, weights: Array | None) -> np.ndarray:
@@ -76,7 +77,7 @@ def _count(x: Csr, weights: Array | None) -> float:
 
 
 def shifted_gram(x: Csr, origin: np.ndarray, weights: Array | None) -> tuple[np.ndarray, np.ndarray]:
-    xp, p, kernels = namespace(x), x.shape[1], operations._kernels(x.data, "sparse_gram")
+    xp, p, kernels = namespace(x), x.shape[1], kernels_for(x.data, "sparse_gram")
     full = _fuller_than(GRAM_SHARE, x, weights)
     sums, gram, cross = xp.zeros(p), xp.zeros((p, p)), xp.zeros((p, len(full)))
     block_sums, block_gram = np.zeros(len(full)), np.zeros((len(full), len(full)))
@@ -105,7 +106,7 @@ def shifted_gram(x: Csr, origin: np.ndarray, weights: Array | None) -> tuple[np.
 
 def _stored_squares(x: Csr, weights: Array | None) -> tuple[np.ndarray, np.ndarray]:
     if weights is None:
-        found = operations._kernels(x.data, "sparse_folds").deviations(x, 0, namespace(x).zeros(x.shape[1]))
+        found = kernels_for(x.data, "sparse_folds").deviations(x, 0, namespace(x).zeros(x.shape[1]))
         return to_host(found[1]), to_host(found[2])
     # Weighted first, so that a huge value of no weight does not overflow.
     weighted = x.data * sparse.per_entry(x, 1, weights)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpudds_kernels.arrays import CPU, Array, activated, device_of, namespace
 from gpudds_kernels.csr import LEAST, MOST, SUM, Csr
-from gpudds_kernels.operations import _kernels
+from gpudds_kernels.dispatch import kernels_for
 
 
 def _check_pointers(x: Csr) -> None:
@@ -48,31 +48,31 @@ def canonical(x: Csr) -> Csr:
 
 def take_rows(x: Csr, rows: np.ndarray) -> Csr:
     """The rows at these positions, which must be in range, in their order."""
-    return _kernels(x.data, "sparse_layout").take_rows(x, rows)
+    return kernels_for(x.data, "sparse_layout").take_rows(x, rows)
 
 
 def take_columns(x: Csr, columns: np.ndarray) -> Csr:
     """The columns at these positions, which must be in range, in their order."""
-    return _kernels(x.data, "sparse_layout").take_columns(x, columns)
+    return kernels_for(x.data, "sparse_layout").take_columns(x, columns)
 
 
 def transposed(x: Csr) -> Csr:
-    return _kernels(x.data, "sparse_layout").transposed(x)
+    return kernels_for(x.data, "sparse_layout").transposed(x)
 
 
 def expanded(x: Csr) -> Array:
     """`x` as a C-ordered dense array."""
-    return _kernels(x.data, "sparse_layout").expanded(x)
+    return kernels_for(x.data, "sparse_layout").expanded(x)
 
 
 def entry_rows(x: Csr) -> Array:
     """The row of each stored value."""
-    return _kernels(x.data, "sparse_layout").entry_rows(x)
+    return kernels_for(x.data, "sparse_layout").entry_rows(x)
 
 
 def per_entry(x: Csr, axis: int, vector: Array) -> Array:
     """For each stored value, its column's item of `vector`, or with `axis=1` its row's."""
-    return _kernels(x.data, "sparse_layout").per_entry(x, axis, vector)
+    return kernels_for(x.data, "sparse_layout").per_entry(x, axis, vector)
 
 
 def without_zeros(x: Csr) -> Csr:
@@ -87,7 +87,7 @@ def overlaid(a: Csr, b: Csr) -> tuple[Csr, Csr]:
     """Two matrices of one shape, each with zeros stored where only the other has values."""
     if a.indices is b.indices and a.indptr is b.indptr:
         return a, b
-    return _kernels(a.data, "sparse_union").overlaid(a, b)
+    return kernels_for(a.data, "sparse_union").overlaid(a, b)
 
 
 def wide_type(dtype: np.dtype) -> np.dtype:
@@ -97,17 +97,17 @@ def wide_type(dtype: np.dtype) -> np.dtype:
 
 def lengths(x: Csr, axis: int) -> Array:
     """How many values each column stores, or with `axis=1` each row."""
-    return x.indptr[1:] - x.indptr[:-1] if axis else _kernels(x.data, "sparse_folds").column_lengths(x)
+    return x.indptr[1:] - x.indptr[:-1] if axis else kernels_for(x.data, "sparse_folds").column_lengths(x)
 
 
 def totals(x: Csr, axis: int, dtype: np.dtype) -> Array:
     """The sums along `axis`, in `dtype`, which is a `wide_type`."""
-    return _kernels(x.data, "sparse_folds").fold(x, axis, SUM, dtype.type(0))
+    return kernels_for(x.data, "sparse_folds").fold(x, axis, SUM, dtype.type(0))
 
 
 def extremes(x: Csr, axis: int, largest: bool) -> Array:
     """The smallest or largest values along `axis`, the zeros that are not stored included."""
-    folds, xp, dtype = _kernels(x.data, "sparse_folds"), namespace(x), wide_type(x.dtype)
+    folds, xp, dtype = kernels_for(x.data, "sparse_folds"), namespace(x), wide_type(x.dtype)
     ends = (np.inf, -np.inf) if dtype.kind == "f" else (np.iinfo(dtype).max, np.iinfo(dtype).min)
     found = folds.fold(x, axis, MOST if largest else LEAST, dtype.type(ends[largest]))
     with_zero = (xp.maximum if largest else xp.minimum)(found, dtype.type(0))
@@ -119,7 +119,7 @@ def spread(x: Csr, axis: int) -> tuple[Array, Array, Array]:
     n = x.shape[axis]
     with np.errstate(all="ignore"):
         origin = totals(x, axis, np.dtype(np.float64)) / n
-        stored, sums, squares = _kernels(x.data, "sparse_folds").deviations(x, axis, origin)
+        stored, sums, squares = kernels_for(x.data, "sparse_folds").deviations(x, axis, origin)
         absent = (n - stored) * origin
         offset = (sums - absent) / n
         return origin, offset, (squares + absent * origin - n * offset * offset).clip(0, None)
@@ -127,12 +127,12 @@ def spread(x: Csr, axis: int) -> tuple[Array, Array, Array]:
 
 def multiply(x: Csr, matrix: Array, out: Array) -> None:
     """Write `x @ matrix` into the C-ordered `out`. Both are two-dimensional, and of one `wide_type`."""
-    _kernels(x.data, "sparse_products").multiply(x, matrix, out)
+    kernels_for(x.data, "sparse_products").multiply(x, matrix, out)
 
 
 def multiply_transposed(x: Csr, y: Array) -> Array:
     """`x.T @ y`, for a two-dimensional `y` of a `wide_type`."""
-    return _kernels(x.data, "sparse_products").multiply_transposed(x, y)
+    return kernels_for(x.data, "sparse_products").multiply_transposed(x, y)
 
 
 def as_dense(tile: Array | Csr) -> Array:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from gpudds_kernels.arrays import CPU
-from gpudds_kernels.operations import Key, _load
+from gpudds_kernels.dispatch import kernels_on
+from gpudds_kernels.operations import Key
 
 
 class Call(NamedTuple):
@@ -42,17 +43,17 @@ class Accelerated(Protocol):
 
 
 def form_of(output: Any) -> Hashable:
-    return _load("common", "outputs").form_of(output)
+    return kernels_on("common", "outputs").form_of(output)
 
 
 def compiles(call: Call, dtype: np.dtype) -> bool:
     """Whether compiled code can make the call, with a second argument of this type."""
-    return _load("cpu", "statistic").compiles(call, dtype)
+    return kernels_on("cpu", "statistic").compiles(call, dtype)
 
 
 def is_thread_safe() -> bool:
     """Numba's own thread pool aborts the process if two threads enter `parallel=True` code at once."""
-    return _load("cpu", "statistic").is_thread_safe()
+    return kernels_on("cpu", "statistic").is_thread_safe()
 
 
 def apply(call: Call, arguments: Arguments, results: np.ndarray, state: np.ndarray) -> None:
@@ -60,9 +61,9 @@ def apply(call: Call, arguments: Arguments, results: np.ndarray, state: np.ndarr
 
     `state`, two int64 values, ends as the number of replicates done and the last one's number of outputs.
     """
-    _load("cpu", "statistic").apply(call, arguments, results, state)
+    kernels_on("cpu", "statistic").apply(call, arguments, results, state)
 
 
 def accelerated(call: Call, dtype: np.dtype, device: str) -> Accelerated | None:
     """The call on `device`, the current one. None if that is the CPU, or if the call cannot run there."""
-    return None if device == CPU else _load("cuda", "statistic").accelerated(call, dtype)
+    return None if device == CPU else kernels_on("cuda", "statistic").accelerated(call, dtype)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from gpudds_kernels.operations import _load
+from gpudds_kernels.dispatch import kernels_on
 
 
 def _numbered(kernel: Callable[..., int], count: int, *items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -15,7 +15,7 @@ def _numbered(kernel: Callable[..., int], count: int, *items: np.ndarray) -> tup
 
 def numbered(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """An int64 tile's distinct values in order of appearance, and each element's place among them."""
-    return _numbered(_load("cpu", "hulls").number_items, len(values), values)
+    return _numbered(kernels_on("cpu", "hulls").number_items, len(values), values)
 
 
 def numbered_words(words: Sequence[str]) -> tuple[np.ndarray, np.ndarray] | None:
@@ -23,7 +23,7 @@ def numbered_words(words: Sequence[str]) -> tuple[np.ndarray, np.ndarray] | None
     text = np.frombuffer("\0".join(words).encode("utf-8", "surrogatepass") + b"\0", np.uint8)
     ends = np.flatnonzero(text == 0)
     return (
-        _numbered(_load("cpu", "hulls").number_words, len(ends), text, ends)
+        _numbered(kernels_on("cpu", "hulls").number_words, len(ends), text, ends)
         if len(ends) == len(words)
         else None
     )
@@ -32,7 +32,7 @@ def numbered_words(words: Sequence[str]) -> tuple[np.ndarray, np.ndarray] | None
 def counts_from_here(codes: np.ndarray, distinct: int) -> tuple[np.ndarray, np.ndarray]:
     """How often each element's code occurs from that element on, and each code's total. All are int64."""
     counts, totals = np.empty(len(codes), np.int64), np.zeros(distinct, np.int64)
-    _load("cpu", "hulls").count_backwards(codes, counts, totals)
+    kernels_on("cpu", "hulls").count_backwards(codes, counts, totals)
     return counts, totals
 
 
@@ -44,5 +44,7 @@ def lower_hulls(
     Point j is (starts[j], -counts[j]), with the starts rising, and every hull ends at (end, 0).
     """
     corners = np.empty(len(codes), bool)
-    _load("cpu", "hulls").mark_corners(codes, starts, counts, end, np.full(distinct, len(codes)), corners)
+    kernels_on("cpu", "hulls").mark_corners(
+        codes, starts, counts, end, np.full(distinct, len(codes)), corners
+    )
     return np.flatnonzero(corners)

@@ -1,7 +1,7 @@
 """Choose the first centres. Draws are keyed by the seed and a global row, so any layout gives the same."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import partial
 from math import log
 from operator import add
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from gpudds.containers.seeds import key_of
 from gpudds.linalg.projection import NonFinite
 from gpudds.models.kmeans.assigning import TOO_LARGE, pieces, unlabelled
 from gpudds.models.kmeans.picking import SCRATCH_COLUMNS, Picks, draw_rows, merge_picks
+from gpudds.runtime.caching import cached_property
 from gpudds.runtime.sharded import Sharded
 from gpudds.runtime.tiles import batches
 from gpudds_kernels.arrays import Array, namespace, to_host

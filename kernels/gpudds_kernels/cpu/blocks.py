@@ -11,7 +11,18 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
-from gpudds_kernels.cpu.simd import F64, I32, I64, LANES, LINE, address, emit_prefetch, multiply_add, pointer, splat
+from gpudds_kernels.cpu.simd import (
+    F64,
+    I32,
+    I64,
+    LANES,
+    LINE,
+    address,
+    emit_prefetch,
+    multiply_add,
+    pointer,
+    splat,
+)
 
 VECTOR = ir.VectorType(F64, LANES)
 VECTOR_BYTES = 8 * LANES
