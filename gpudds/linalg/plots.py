@@ -66,6 +66,9 @@ def draw_biplot(
     limits = (-1.2 * reach, 1.2 * reach)
     ax.set(xlabel=titles[0], ylabel=titles[1], xlim=limits, ylim=limits, aspect="equal")
     loadings = (lambda value: value / stretch, lambda value: value * stretch)
-    for side in (ax.secondary_xaxis("top", loadings), ax.secondary_yaxis("right", loadings)):
+    for side in (
+        ax.secondary_xaxis("top", functions=loadings),
+        ax.secondary_yaxis("right", functions=loadings),
+    ):
         side.tick_params(colors=_ARROWS)
     return ax

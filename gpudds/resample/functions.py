@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -73,7 +74,9 @@ def whole_sample(data: Any) -> Any:
 
 def own_view(data: Any) -> Any:
     """What one call gets. A pandas table cannot be made read-only, so each call has its own."""
-    return data if is_array(data) else data.copy(deep=False) if hasattr(data, "iloc") else copy.copy(data)
+    if hasattr(data, "iloc"):  # From version 3, pandas copies on a write.
+        return data.copy(deep=sys.modules["pandas"].__version__.startswith("2."))
+    return data if is_array(data) else copy.copy(data)
 
 
 def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
