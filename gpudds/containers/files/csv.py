@@ -73,7 +73,7 @@ def _body(path: str, fields: Any, header: bool | None, told_separator: bool) -> 
     cells = [pc.not_equal(column, "") for column in columns]
     if not pc.all(filled := reduce(pc.or_, cells)).as_py():
         if len(columns) == 1:  # A blank line between the values of a lone column is a missing one.
-            inside = pc.indices_nonzero(filled)
+            inside = pc.indices_nonzero(filled.combine_chunks())
             columns = [columns[0][inside[0].as_py() : inside[-1].as_py() + 1]] if len(inside) else columns
         else:
             columns = [column.filter(filled) for column in columns]
