@@ -23,7 +23,7 @@ demo: $(VENV)/.core
 	$(BIN)/python -m gpudds demo
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 	GPUDDS_BACKEND=dask $(BIN)/python -m pytest -m backends
 	GPUDDS_BACKEND=mpi UCX_TLS=self,sm $(BIN)/mpiexec -n 3 -localhost 127.0.0.1 $(BIN)/python -m pytest -m backends
 

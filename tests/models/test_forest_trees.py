@@ -80,6 +80,8 @@ def test_equals_scikit_learns_tree(name, options):
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_missing_values_go_where_they_help(name):
+    if name in ("poisson", "absolute"):
+        pytest.importorskip("sklearn", "1.9", reason="the oracle cannot yet split these with missing values")
     criterion, y = TARGETS[name]
     new = np.where(np.isnan(HOLES[:300]), np.nan, NEW)
     assert_same_tree(criterion, HOLES, y, new, max_depth=4, min_samples_leaf=15)

@@ -75,6 +75,8 @@ def test_terms_are_multiplied_out_as_formulaic_does(formula):
 
 @pytest.mark.parametrize("sharded", [False, True])
 def test_scratch_is_a_code_for_each_category_and_no_copy(sharded, monkeypatch):
+    if not sharded:
+        pytest.importorskip("pandas", "3", reason="pandas 2 copies the columns that are selected")
     monkeypatch.setitem(tiles.SCRATCH_BYTES, "cpu", 1 << 18)
     monkeypatch.setattr("gpudds.containers.lazy.BLOCK_BYTES", 1 << 15)
     monkeypatch.setattr("gpudds.containers.formulas_tables.TILE_ROWS", 1 << 11)

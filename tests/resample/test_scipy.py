@@ -56,7 +56,7 @@ def assert_same_result(actual, expected):
         for each in (actual, expected)
     )
     for ours, theirs in zip(found, wanted, strict=True):
-        assert type(ours) is type(theirs)
+        assert type(ours) is type(theirs[()])  # Older SciPy gives an infinite end as a 0-d array.
         assert_same(ours, theirs, rtol=1e-10)
 
 
