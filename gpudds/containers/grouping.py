@@ -1,15 +1,16 @@
 """Read many small shards as a few larger ones, since each shard's summary has a fixed cost."""
 
-from collections.abc import Sequence
 from typing import Any
 
+from gpudds.containers.darray import DArray
+from gpudds.containers.layout import short_runs
 from gpudds.runtime.backend import Task
 from gpudds.runtime.sharded import Sharded
 from gpudds.runtime.tiles import as_array
 from gpudds.runtime.worker import make_resident
 from gpudds_kernels.arrays import Array, namespace
 
-MANY_SHARDS = 64
+LEAST_GROUPED = 64
 GROUP_VALUES = 1 << 18
 
 
@@ -29,15 +30,6 @@ def _stacked(*shards: Any) -> Any:
     return shards[0] if len(shards) == 1 else _Stacked(*shards)
 
 
-def _groups(sizes: Sequence[int], most_rows: int) -> list[slice]:
-    starts, rows = [0], sizes[0]
-    for number, size in enumerate(sizes[1:], 1):
-        if (rows := rows + size) > most_rows:
-            starts.append(number)
-            rows = size
-    return [slice(start, stop) for start, stop in zip(starts, [*starts[1:], len(sizes)], strict=True)]
-
-
 def grouped(sharded: Sharded, columns: int) -> Sharded:
     """The same dense rows, with runs of small shards read as one.
 
@@ -45,8 +37,15 @@ def grouped(sharded: Sharded, columns: int) -> Sharded:
     straddles two workers, its few small shards travel to the first.
     """
     sizes = sharded.sizes
-    if len(sizes) < MANY_SHARDS or 2 * len(groups := _groups(sizes, GROUP_VALUES // columns)) > len(sizes):
+    if len(sizes) < LEAST_GROUPED or 2 * len(groups := short_runs(sizes, GROUP_VALUES // columns)) > len(sizes):
         return sharded
     owners = tuple(sharded.owners[group.start] for group in groups)
     tasks = [Task(owner, _stacked, sharded.refs[group]) for owner, group in zip(owners, groups, strict=True)]
     return Sharded(sharded.backend, sharded.backend.keep(tasks), tuple(sum(sizes[g]) for g in groups), owners)
+
+
+def grouped_rows(x: Any) -> Any:
+    """A dense array that is split by rows, `grouped`. Anything else stays as it is."""
+    if type(x) is not DArray or x.axis or not x.size or len(x.shard_sizes) < LEAST_GROUPED:
+        return x
+    return DArray(grouped(x.sharded, x.size // len(x)), x.shape, x.dtype, names=x.names)

@@ -41,6 +41,16 @@ def shard_sizes(shards: Shards, length: int, values: int, workers: int) -> tuple
     return sizes
 
 
+def short_runs(sizes: Sequence[int], most_rows: int) -> list[slice]:
+    """Runs of neighbouring shards, with at most `most_rows` rows unless one shard alone has more."""
+    starts, rows = [0], sizes[0]
+    for number, size in enumerate(sizes[1:], 1):
+        if (rows := rows + size) > most_rows:
+            starts.append(number)
+            rows = size
+    return [slice(start, stop) for start, stop in zip(starts, [*starts[1:], len(sizes)], strict=True)]
+
+
 def coarser_sizes(sizes: tuple[int, ...], values: int) -> tuple[int, ...]:
     """With many tiny shards, their calls cost more than their work, so neighbours are taken together.
 
@@ -48,13 +58,7 @@ def coarser_sizes(sizes: tuple[int, ...], values: int) -> tuple[int, ...]:
     """
     if len(sizes) <= MANY_SHARDS or not 0 < values * MANY_SHARDS <= len(sizes) * LEAST_SHARD_VALUES:
         return sizes
-    most, groups = LEAST_SHARD_VALUES * sum(sizes) // values, [sizes[0]]
-    for size in sizes[1:]:
-        if groups[-1] + size <= most:
-            groups[-1] += size
-        else:
-            groups.append(size)
-    return tuple(groups)
+    return tuple(sum(sizes[run]) for run in short_runs(sizes, LEAST_SHARD_VALUES * sum(sizes) // values))
 
 
 def spans(sizes: Sequence[int]) -> list[slice]:

@@ -14,7 +14,7 @@ from gpudds.containers.creation import asarray
 from gpudds.containers.darray import DArray
 from gpudds.containers.dask_arrays import is_dask_array
 from gpudds.containers.frames import as_table, is_frame
-from gpudds.containers.grouping import grouped
+from gpudds.containers.grouping import grouped_rows
 from gpudds.containers.labels import Labels, encode, gather, local_labels
 from gpudds.containers.observations import Observations, observations
 from gpudds.containers.tables.dframe import DFrame
@@ -60,10 +60,7 @@ class Table:
 
     def __init__(self, data: Any, kept: np.ndarray | None = None) -> None:
         self.kept = kept
-        self.data = asarray(data) if is_dask_array(data) else data
-        if type(self.data) is DArray and self.data.axis == 0 and self.data.size:
-            x = self.data
-            self.data = DArray(grouped(x.sharded, x.size // len(x)), x.shape, x.dtype, names=x.names)
+        self.data = grouped_rows(asarray(data) if is_dask_array(data) else data)
         self.frame = None
         self.names: tuple[Hashable, ...] | None = None
         if isinstance(self.data, Distributed):

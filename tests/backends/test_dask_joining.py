@@ -186,12 +186,16 @@ def test_losses_on_a_cluster_that_does_not_replace_its_workers(tmp_path):
         assert_same(x.collect(), expected)
         assert len(set(processes(backend))) == 2
 
-        with gd.use_backend("dask", client=backend.client, timeout=1.5) as hasty:
+        # The nanny's first look at its worker imports gpudds, which can outlast so short a time-out.
+        backend.client.run(
+            exec, "import gpudds.runtime.dask.link", {}, workers=backend.addresses[1:], nanny=True
+        )
+        with gd.use_backend("dask", client=backend.client, timeout=2.5) as hasty:
             sent, frozen = gd.asarray(expected, shards=2), processes(hasty)[1]
             nannied = hasty.addresses.index(backend.addresses[1])
-            assert hasty.run([Task(nannied, partial(hold_the_gil, 2.5))]) == [True]
+            assert hasty.run([Task(nannied, partial(hold_the_gil, 3.5))]) == [True]
             frozen.suspend()
-            with pytest.raises(gd.WorkerLostError, match=r"has not answered for 1\.5 s"):
+            with pytest.raises(gd.WorkerLostError, match=r"has not answered for 2\.5 s"):
                 sent.collect()
             frozen.resume()
             eventually(lambda: not hasty._roster.lost)

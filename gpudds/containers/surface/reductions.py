@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from gpudds.containers.darray import DArray
+from gpudds.containers.grouping import grouped_rows
 from gpudds.containers.numpy_protocol import OVERRIDES, implements
 from gpudds.containers.surface.templates import (
     Result,
@@ -87,6 +88,7 @@ def reduce(
         work = partial(_reduce_block, reduction, axes, keepdims)
         return map_blocks(work, [x], [x.axis], Result(shape, dtype, kept))
     summarise = partial(reduction.summarise, axes)
+    x = grouped_rows(x)
     summary = summarise_blocks(summarise, reduction.merge, [x], [x.axis], in_place=reduction.in_place)
     return np.asarray(reduction.finish(*summary)).astype(dtype, copy=False).reshape(shape)[()]
 
