@@ -1,6 +1,6 @@
 """PCA of files, beside reading them and beside the same data in memory. GPUDDS_BENCH_GB sets their size.
 
-The files are in the page cache, if they fit.
+It is timed with the files in the page cache, if they fit, and again from the disk.
 """
 
 import os
@@ -74,6 +74,13 @@ def _seconds(*functions):
     return np.median([[timeit(function, number=1) for function in functions] for _ in range(3)], axis=0)
 
 
+def _seconds_from_disk(path, function):
+    for file in [path] if path.is_file() else path.iterdir():
+        with open(file, "rb") as opened:
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return timeit(function, number=1)
+
+
 def test_from_files(race, report, stored):
     path, kind = stored
     opener, work = getattr(gd, OPENERS[kind]), f"prcomp of {GB:g} GB, {kind}"
@@ -93,4 +100,10 @@ def test_from_files(race, report, stored):
         f"{ours:.3g} s, against {reading:.3g} s to read it and {in_memory:.3g} s in memory: "
         f"{ours / max(reading, in_memory):.3g}x the longer (1.5 allowed); "
         f"peak resident memory {int(peak) / 1e3:.0f} MB (1,000 allowed)",
+    )
+    turns = [[_seconds_from_disk(path, each) for each in (partial(read, path, kind), fit)] for _ in range(2)]
+    reading, ours = np.mean(turns, axis=0)
+    longer = max(reading, in_memory)
+    report(
+        f"{work}, from the disk", f"{ours:.3g} s, against {reading:.3g} s to read it: {ours / longer:.3g}x"
     )

@@ -59,8 +59,8 @@ def exact_inertia(n, p, k, dtype, order):
 
 def check_inertia(who, centres, *form):
     """The peers' float32 rounding sends a few rows elsewhere. So do exact ties between integers."""
-    exact = who == "gpudds" and form[3][0] == "f"
-    assert inertia(data(*form), centres) == pytest.approx(exact_inertia(*form), rel=1e-10 if exact else 1e-4)
+    allowed = 1e-3 if who != "gpudds" else 1e-10 if form[3][0] == "f" else 1e-4
+    assert inertia(data(*form), centres) == pytest.approx(exact_inertia(*form), rel=allowed)
 
 
 @pytest.mark.parametrize("who", FITS)

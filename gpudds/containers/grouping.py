@@ -37,7 +37,9 @@ def grouped(sharded: Sharded, columns: int) -> Sharded:
     straddles two workers, its few small shards travel to the first.
     """
     sizes = sharded.sizes
-    if len(sizes) < LEAST_GROUPED or 2 * len(groups := short_runs(sizes, GROUP_VALUES // columns)) > len(sizes):
+    if len(sizes) < LEAST_GROUPED or 2 * len(groups := short_runs(sizes, GROUP_VALUES // columns)) > len(
+        sizes
+    ):
         return sharded
     owners = tuple(sharded.owners[group.start] for group in groups)
     tasks = [Task(owner, _stacked, sharded.refs[group]) for owner, group in zip(owners, groups, strict=True)]

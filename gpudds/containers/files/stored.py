@@ -52,6 +52,9 @@ class Raw(Stored):
                 file.seek(self._offset + (number * self.shape[0] + start) * step)
                 if file.readinto(line.data) != len(line):
                     raise EOFError("it ends early")
+            if not self._fortran and hasattr(os, "posix_fadvise"):
+                # The system's own reading ahead starts afresh each time that the file is opened.
+                os.posix_fadvise(file.fileno(), file.tell() + out.size, out.size, os.POSIX_FADV_WILLNEED)
         values = out.reshape(-1).view(self._stored_dtype)
         return values.reshape((stop - start, *self.shape[1:]), order="F" if self._fortran else "C")
 
