@@ -15,7 +15,7 @@ from gpudds.bsp.mapping import map_keep, map_merge
 from gpudds.runtime.backend import Task
 from gpudds.runtime.sharded import Sharded
 from gpudds.runtime.tiles import tiles
-from gpudds_kernels.arrays import Array, namespace, to_host
+from gpudds_kernels.arrays import Array, is_cuda, namespace, to_host
 
 FEW_VALUES = 1 << 15
 """This many values are no larger than a summary."""
@@ -126,6 +126,9 @@ def _pick(values: Array, ranks: np.ndarray) -> np.ndarray:
     """Sort only the stretch that holds the ascending `ranks`. It reorders `values`."""
     if not len(ranks):
         return values[:0]
+    if is_cuda(values):  # A NaN misleads CuPy's partition, which for most ranks sorts anyway.
+        values.sort()
+        return to_host(values[ranks])
     first, last = int(ranks[0]), int(ranks[-1])
     values.partition(first)
     if last > first:

@@ -119,6 +119,10 @@ def _call(name, function, real, *arguments, **options):
         raise TypeError(f"cupy.{name} needs a device array")
     if name == "dot" and "out" in options and not options["out"].flags.c_contiguous:
         raise ValueError("Output array must be C-contiguous")
+    if name == "partition" and np.isnan(arguments[0]).any():
+        raise ValueError("CuPy's partition can misplace values when there is a NaN")
+    if name in ("searchsorted", "digitize", "isin") and {a.dtype.name for a in found} == {"int64", "uint64"}:
+        raise TypeError(f"CuPy's {name} would compare signed values as unsigned")
     with np.errstate(all="ignore"):
         result = function(*arguments, **options)
     if name in ("empty", "empty_like"):

@@ -68,6 +68,23 @@ def test_filled_arrays():
     assert_matches(assert_resident(made), (np.zeros((5, 2)), np.full(3, 7, "i1"), np.arange(1, 3, 0.25)))
 
 
+@pytest.mark.parametrize("shards", [1, (30, 70)])
+def test_order_with_nan(shards):
+    a = np.random.default_rng(0).standard_normal(100)
+    a[::7] = np.nan
+    x = gd.asarray(a, shards)
+    assert_matches((np.sort(x), np.nanquantile(x, 0.1)), (np.sort(a), np.nanquantile(a, 0.1)))
+
+
+def test_unsigned_values_against_a_signed_table():
+    a, table = np.array([0, 3, 2**60, 2**60 + 1, 2**64 - 1], np.uint64), np.array([-5, -1, 3, 2**60 + 1])
+    x = gd.asarray(a, 2)
+    assert np.isin(x, table).collect().tolist() == [False, True, False, True, False]
+    assert_matches(
+        (np.searchsorted(table, x), np.digitize(x, table)), (np.searchsorted(table, a), np.digitize(a, table))
+    )
+
+
 def test_selection_by_sampling_and_by_sorting():
     a = np.random.default_rng(0).standard_normal(100_001)
     x, q = gd.asarray(a, (0, 1, 60_000, 40_000)), np.linspace(0, 1, 50)

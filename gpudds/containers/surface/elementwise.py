@@ -9,7 +9,7 @@ import numpy as np
 from gpudds.containers.darray import DArray, Names
 from gpudds.containers.numpy_protocol import OVERRIDES, implements, unsupported
 from gpudds.containers.surface.templates import Result, Shape, Style, map_blocks, numeric, operand, shape_of
-from gpudds_kernels.arrays import Array, namespace, to_host
+from gpudds_kernels.arrays import Array, is_cuda, namespace, to_host
 from gpudds_kernels.operations import square_root
 
 FOLDED_WIDTH = 2048
@@ -154,8 +154,16 @@ for _name in ["round", "around", "real", "imag", "angle", "nan_to_num", "isposin
 OVERRIDES[np.isclose] = partial(_override, "isclose", 2)
 
 
+def _comparable(name: str, table: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """CuPy's searches compare two types by C's rules, under which -1 can exceed an unsigned value."""
+    if name == "isin" and {table.dtype.kind, dtype.kind} == {"i", "u"}:
+        limits = np.iinfo(dtype)
+        return table[(table >= limits.min) & (table <= limits.max)].astype(dtype)
+    return table.astype(np.promote_types(table.dtype, dtype), copy=False)
+
+
 def _look_up(name: str, table: np.ndarray, options: dict[str, Any], block: Array) -> Array:
-    xp = namespace(block)
+    xp, table = namespace(block), _comparable(name, table, block.dtype) if is_cuda(block) else table
     pair = (xp.asarray(table), block) if name == "searchsorted" else (block, xp.asarray(table))
     return getattr(xp, name)(*pair, **options)
 

@@ -17,7 +17,7 @@ from gpudds.containers.surface.blocks import blocks, read
 from gpudds.containers.surface.templates import Result, few_shards, map_blocks, operand
 from gpudds.runtime.backend import Task
 from gpudds.runtime.worker import make_resident
-from gpudds_kernels.arrays import Array, namespace, to_host
+from gpudds_kernels.arrays import Array, is_cuda, namespace, to_host
 from gpudds_kernels.operations import stable_order
 
 FEW_SHARDS = 3
@@ -58,6 +58,9 @@ def _count_ties(splitters: np.ndarray, shard: Any, start: int) -> np.ndarray:
 
 def _partition(cuts: list[int], shard: Any) -> Run:
     values = read(shard).copy()
+    if is_cuda(values):  # A NaN misleads CuPy's partition.
+        values.sort()
+        return (values,)
     for first, stop in pairwise(cuts):
         if first < stop < len(values):
             values[first:].partition(stop - first)
