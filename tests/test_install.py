@@ -31,9 +31,11 @@ assert len(gd.glm('a ~ np.exp(b)', data=pandas.DataFrame(x, columns=list('abc'))
     **dict.fromkeys(
         ["cuda12", "cuda13"],
         """
-from gpudds_kernels.cuda import partials, launch
-[kernel] = [value for value in vars(partials).values() if isinstance(value, launch.Kernel)]
-assert kernel.compile(('float64*', 'int64', 'int64', 'float64*'), 90).cubin
+import types
+from gpudds_kernels.cuda import partials
+import numba.cuda.dispatcher
+numba.cuda.dispatcher.get_current_device = lambda: types.SimpleNamespace(compute_capability=(8, 0))
+assert partials.add_groups.compile(('float64*', 'int64', 'int64', 'float64*'), 90).cubin
 assert gd.cov(x).shape == (3, 3)
 """,
     ),
