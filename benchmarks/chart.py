@@ -6,6 +6,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 DOCS = Path(__file__).parent.parent / "docs"
+TICKS = (0.5, 1, 2, 5, 10, 20, 50, 100, 1000)
 ROW = re.compile(
     r"^\| ([^|]+) \|[^|]+\|[^|]+\|[^|]+\| ([\d.,]+)x \| ([\d.]+)x( \*\*missed\*\*)? \|$", re.MULTILINE
 )
@@ -23,8 +24,8 @@ def main():
     for place, ratio, target in zip(places, ratios, targets, strict=True):
         ax.text(1.08 * max(ratio, target, 1), place, f"{ratio:g}x", va="center")
     ax.set_yticks(places, [work.replace("`", "") for work in works])
-    ax.set(xscale="log", xlim=(0.6, 2 * max(ratios)), ylim=(len(works), -1))
-    ax.set_xticks([1, 2, 5, 10, 20, 50, 100], ["1", "2", "5", "10", "20", "50", "100"])
+    ax.set(xscale="log", xlim=(0.3, 2 * max(ratios)), ylim=(len(works), -1))
+    ax.set_xticks(TICKS, map(str, TICKS))
     ax.set_xlabel("The peer's time over ours, on two CPU cores")
     ax.legend(loc="lower right", frameon=False)
     figure.savefig(DOCS / "performance.svg", metadata={"Date": None, "Creator": None})
