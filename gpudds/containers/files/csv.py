@@ -120,9 +120,13 @@ def _all_match(text: Any, pattern: str) -> bool:
     return all(pc.all(_matches(part, pattern), min_count=0).as_py() for part in (text[:100], text))
 
 
+def _nulled(where: Any, text: Any) -> Any:
+    """With a scalar null, older Arrow gives a sliced column wrong offsets."""
+    return pc.if_else(where, pa.nulls(len(text), text.type), text) if pc.any(where).as_py() else text
+
+
 def _without(column: Any, missing: Sequence[str]) -> Any:
-    absent = pc.is_in(column, pa.array(missing, pa.string()))
-    return pc.if_else(absent, None, column) if pc.any(absent).as_py() else column
+    return _nulled(pc.is_in(column, pa.array(missing, pa.string())), column)
 
 
 def _plain_numbers(text: Any, spelling: _Spelling) -> Any:
@@ -144,9 +148,7 @@ def _typed(original: Any, spelling: _Spelling, kind: Any) -> Any:
     for mark in (mark for mark in spelling.missing if re.match(r"^-?\d+(\.\d+)?$", mark)):
         # -999 is also written as -999.00.
         digits = re.escape(mark.rstrip("0").rstrip(".") if "." in mark else mark)
-        text = pc.if_else(
-            _matches(text, "^" + digits + ("0*$" if "." in digits else r"(\.0*)?$")), None, text
-        )
+        text = _nulled(_matches(text, "^" + digits + ("0*$" if "." in digits else r"(\.0*)?$")), text)
     if kind is not None:
         return (text if arrow.is_number(kind) else plain).cast(kind)
     if text.null_count == len(text):
