@@ -5,11 +5,12 @@ a name that starts with "gpudds" is ours, and the others are peers.
 """
 
 import time
-import tracemalloc
 from collections import defaultdict
 from typing import NamedTuple
 
 import pytest
+
+from tests.support import traced_bytes
 
 PAUSE_SECONDS = 0.3
 """An idle BLAS or OpenMP thread spins for a while, and would steal a core from the next case."""
@@ -33,16 +34,6 @@ def pytest_addoption(parser):
     parser.addoption("--targets", action="store_true", help="skip the races that have no required ratio")
 
 
-def _peak_bytes(function):
-    """Python's, NumPy's and Numba's allocations in this process, result included."""
-    tracemalloc.start()
-    try:
-        function()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-
-
 @pytest.fixture
 def race(benchmark, pytestconfig):
     """`race(work, name, function, required=None, memory=True)` times `function` and returns its result.
@@ -56,7 +47,7 @@ def race(benchmark, pytestconfig):
         start = time.perf_counter()
         result = function()
         first = time.perf_counter() - start
-        peak = _peak_bytes(function) if memory and first < 5 else None
+        peak = traced_bytes(function) if memory and first < 5 else None
         time.sleep(PAUSE_SECONDS)
         start = time.perf_counter()
         function()

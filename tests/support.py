@@ -65,14 +65,19 @@ def run_script(source, timeout=200, **variables):
     return done.stdout.strip()
 
 
-def peak_bytes(function):
-    """The most memory that Python, NumPy and Numba hold at once during a call, once it is warm."""
-    if set(import_module("gpudds").current_backend().devices) != {"cpu"}:
-        import_module("pytest").skip("a GPU's memory is not traced, and its tiles are larger")
-    function()
+def traced_bytes(function):
+    """The most memory that Python, NumPy and Numba hold at once during a call, its result included."""
     tracemalloc.start()
     try:
         function()
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def peak_bytes(function):
+    """`traced_bytes` of a warm call."""
+    if set(import_module("gpudds").current_backend().devices) != {"cpu"}:
+        import_module("pytest").skip("a GPU's memory is not traced, and its tiles are larger")
+    function()
+    return traced_bytes(function)
