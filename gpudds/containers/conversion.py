@@ -9,7 +9,7 @@ import numpy as np
 
 from gpudds.containers.darray import Names
 from gpudds.containers.dlpack import from_tensor, like_tensor
-from gpudds.containers.frames import FrameRows, as_table, check_columns_exist, is_frame, like_frame
+from gpudds.containers.frames import frame_rows, is_frame, like_frame
 from gpudds_kernels.arrays import Array, device_of, is_array, is_cuda, to_device
 
 
@@ -72,13 +72,7 @@ def local_data(data: Any, columns: Sequence[Hashable] | None = None) -> tuple[An
     `columns` picks a table's columns by name; it is ignored for data that has no names.
     """
     if not is_array(data) and is_frame(data):
-        table, one_column = as_table(data)
-        if one_column and not getattr(data, "name", None):
-            return FrameRows.of(table, True), None
-        if columns is not None and list(columns) != table.columns:
-            check_columns_exist(columns, table.columns)
-            table = table[:, [table.columns.index(name) for name in columns]]
-        return FrameRows.of(table, one_column), tuple(table.columns)
+        return frame_rows(data, columns)
     array = _as_local_array(data)
     if array.ndim == 0:
         raise TypeError(f"the data must be an array, a list or a table, not {type(data).__name__}")
