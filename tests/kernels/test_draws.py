@@ -9,6 +9,7 @@ import gpudds as gd
 from gpudds_kernels.common import draws, samplers
 from gpudds_kernels.common.philox import philox
 from gpudds_kernels.common.samplers import binomial
+from gpudds_kernels.cpu.resample import ROWS_PER_WALK
 from gpudds_kernels.operations import BLOCK_ROWS, drawn_counts, drawn_indices, resampled_sums
 from tests.support import assert_same
 
@@ -125,3 +126,17 @@ def test_rows_beyond_two_to_the_32():
     n, first = 10**12, 3 << 37
     drawn = resampled_sums(np.ones((BLOCK_ROWS, 1)), first, n, KEY, np.arange(3))
     assert drawn[:, 0].tolist() == [draws.block_draws(first, n, KEY, r) for r in range(3)]
+
+
+@pytest.mark.parametrize("n", [1, 31, 63, 777, 3000])
+def test_many_replicates_split_as_one_does(n):
+    values = np.random.default_rng(0).integers(-99, 99, (n, 1)).astype(float)
+    expected = [drawn_counts(n, KEY, r) @ values for r in range(300)]
+    assert_same(resampled_sums(values, 0, n, KEY, np.arange(300)), expected)
+
+
+def test_sums_span_several_walks():
+    n, first = 3 * ROWS_PER_WALK - 1, ROWS_PER_WALK - 5
+    values = np.random.default_rng(0).integers(-99, 99, (n - first, 1)).astype(float)
+    expected = [drawn_counts(n, KEY, r)[first:] @ values for r in range(3)]
+    assert_same(resampled_sums(values, first, n, KEY, np.arange(3)), expected)

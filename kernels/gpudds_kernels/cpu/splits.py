@@ -1,7 +1,8 @@
-"""Split a small node's draws for many replicates at once, with the very results of `right_draws`.
+"""Split a node's draws for many replicates at once, with the very results of `right_draws`.
 
 A small sample spends most of its time on these binomials. Here the generator runs in vectors across the
-replicates, and tables replace the logarithms. A draw too near a table's edge goes to the scalar sampler.
+replicates, and for small nodes tables replace the logarithms. A draw that these leave in doubt, marked -1,
+goes to the scalar sampler.
 """
 
 import math
@@ -10,11 +11,11 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from gpudds_kernels.common.draws import left_size, right_draws
+from gpudds_kernels.common.draws import left_size
 from gpudds_kernels.common.philox import SPLIT, Key, random_words
-from gpudds_kernels.common.samplers import LEAST_REJECTION_MEAN, log_mass_ratio, proposal, uniform
+from gpudds_kernels.common.samplers import LEAST_REJECTION_MEAN, binomial, log_mass_ratio, proposal, uniform
 
-MOST_ROWS = 256
+MOST_TABLED_ROWS = 256
 LEAST_REPLICATES = 256
 """Fewer replicates would not repay the tables."""
 
@@ -61,6 +62,17 @@ def _by_inversion(draws: Any, p: float, key: Key, node: int, replicates: Any, ou
 
 
 @register_jitable
+def _by_squeeze(draws: Any, p: float, key: Key, node: int, replicates: Any, out: Any) -> None:
+    """The first try, which in a large node is mostly accepted with no logarithm."""
+    for r in range(len(draws)):
+        first, second = random_words(key, SPLIT, replicates[r], node, 0)
+        trials = float(draws[r])
+        real, _, squeezed = proposal(trials, p, first, second)
+        sure = squeezed & (trials * p >= LEAST_REJECTION_MEAN) & (real >= 0.0) & (real < trials + 1.0)
+        out[r] = np.int64(real if sure else -1.0)
+
+
+@register_jitable
 def _by_rejection(draws: Any, p: float, key: Key, node: int, replicates: Any, out: Any) -> None:
     least, most = _extremes(draws)
     waiting, count = np.empty(len(draws) + 1, np.uint64), 0
@@ -99,12 +111,15 @@ def _by_rejection(draws: Any, p: float, key: Key, node: int, replicates: Any, ou
 @register_jitable
 def split_node(draws: Any, start: int, size: int, key: Key, replicates: Any, right: Any) -> None:
     """Set `right` to each replicate's `right_draws`."""
-    for r in range(len(draws)):
-        right[r] = -1
-    if len(draws) >= LEAST_REPLICATES and size < MOST_ROWS:
-        left = left_size(size)
-        _by_inversion(draws, (size - left) / size, key, start + left, replicates, right)
-        _by_rejection(draws, (size - left) / size, key, start + left, replicates, right)
+    left = left_size(size)
+    p, node = (size - left) / size, start + left
+    if len(draws) >= LEAST_REPLICATES and size < MOST_TABLED_ROWS:
+        for r in range(len(draws)):
+            right[r] = -1
+        _by_inversion(draws, p, key, node, replicates, right)
+        _by_rejection(draws, p, key, node, replicates, right)
+    else:
+        _by_squeeze(draws, p, key, node, replicates, right)
     for r in range(len(draws)):
         if right[r] < 0:
-            right[r] = right_draws(draws[r], start, size, key, replicates[r])
+            right[r] = binomial(draws[r], p, key, replicates[r], node)
