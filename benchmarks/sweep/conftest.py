@@ -17,6 +17,10 @@ SECONDS_PER_SHARD = 20e-6
 """A call may take this much longer than its peer, and this much more for each extra shard."""
 
 
+GROWTH_PAIRS = [(USUAL, TEN_TIMES), ("usual", "ten times")]
+"""Inputs that have no columns use the second pair of names."""
+
+
 class Case(NamedTuple):
     ours: float
     peer: float
@@ -55,7 +59,7 @@ def sweep(pytestconfig):
         time.sleep(0.05)  # A peer's BLAS threads spin for a while.
         with warnings.catch_warnings(action="ignore"):
             seconds, result = _best_seconds(ours)
-            peak = traced_bytes(ours) if form in (USUAL, TEN_TIMES) else None
+            peak = traced_bytes(ours) if any(form in pair for pair in GROWTH_PAIRS) else None
             their_seconds, their_results = zip(*map(_best_seconds, peers), strict=True)
         allowance = SECONDS_PER_CALL + SECONDS_PER_SHARD * max(shards - gd.current_backend().workers, 0)
         _cases[name][form] = Case(seconds, min(their_seconds), allowance, peak, note(result) if note else "")
@@ -69,9 +73,10 @@ def _described(form, case):
 
 
 def _growth(cases):
-    if not {USUAL, TEN_TIMES} <= cases.keys():
+    pair = next((pair for pair in GROWTH_PAIRS if set(pair) <= cases.keys()), None)
+    if pair is None:
         return ""
-    usual, large = cases[USUAL], cases[TEN_TIMES]
+    usual, large = (cases[form] for form in pair)
     return f"{large.ours / usual.ours:.2g}x; {usual.peak_bytes / 1e6:.1f} to {large.peak_bytes / 1e6:.1f} MB"
 
 
