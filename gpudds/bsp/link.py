@@ -11,7 +11,7 @@ from gpudds.bsp.packing import SCALAR_BYTES, Packer
 from gpudds.runtime.arguments import checked_integer
 from gpudds.runtime.backend import Channel
 from gpudds.runtime.errors import Cancelled
-from gpudds.runtime.worker import current_device
+from gpudds.runtime.worker import check_cancelled, current_device
 from gpudds_kernels.arrays import CPU, activated
 
 
@@ -24,6 +24,16 @@ def _disagreement(calls: Sequence[str], superstep: int) -> SuperstepError:
         f"the peers disagree at a barrier in superstep {superstep}: {'; '.join(parts)}. "
         "Every peer must make the same calls of sync and of the collectives, in the same order"
     )
+
+
+class Solitary:
+    """The channel of a peer that has no others."""
+
+    rank, size, shares_memory, encrypted = 0, 1, True, False
+
+    def exchange(self, outgoing: Sequence[Any]) -> list[Any]:
+        check_cancelled()
+        return list(outgoing)
 
 
 class Link:
@@ -87,6 +97,15 @@ class Link:
     def share(self, call: str, payload: Any = None) -> list[Any]:
         """Give every peer the same payload, which none will change."""
         return self.exchange(call, [payload] * self.size)
+
+    def pass_alone(self) -> None:
+        """The only peer ends a superstep, with nothing to deliver."""
+        if self.failed:
+            raise Cancelled
+        if self.device != CPU:
+            self.finish_device_work()
+        check_cancelled()
+        self.end_superstep()
 
     def waited(self, seconds: float) -> None:
         self._wait += seconds

@@ -75,6 +75,9 @@ class Peer:
     def sync(self) -> None:
         """End the superstep: wait for every peer, then deliver messages, answer gets and land puts."""
         link, memory, payloads = self._link, self._memory, self._outboxes
+        if self.size == 1 and not (payloads[0] or self._combined or memory.pending or self._store):
+            self.messages, self._message_counts = [], []
+            return link.pass_alone()
         while self._combined:
             rank, message = self._combined.popitem()
             payloads[rank].append(link.capture(rank, message, "a combined message"))
@@ -99,7 +102,7 @@ class Peer:
             if self._saved is not None:
                 saved, self._saved = self._saved, None
                 self._store.commit(saved, (messages, counts, self._counters, memory.writable_arrays()))
-        link.end_superstep()
+        return link.end_superstep()
 
     def register(self, name: str, array: Array) -> Array:
         """Open `array` to other peers' `put` and `get` under `name`, and return it.

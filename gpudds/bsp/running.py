@@ -16,7 +16,7 @@ from gpudds.bsp.fingerprints import (
     program_module,
     program_name,
 )
-from gpudds.bsp.link import Link
+from gpudds.bsp.link import Link, Solitary
 from gpudds.bsp.operators import Op, checked_op
 from gpudds.bsp.packing import Parcel, opened, staged, wrap
 from gpudds.bsp.peer import Peer
@@ -74,8 +74,17 @@ class _Part(NamedTuple):
     span: slice
 
 
+class _AsIs(NamedTuple):
+    """Stands for the parcel of a value that needs no copy."""
+
+    value: Any
+
+    def open(self, *, copy: bool) -> Any:
+        return self.value
+
+
 class _Plan(NamedTuple):
-    program: Parcel
+    program: Parcel | _AsIs
     combiner: Op | None
     directory: str | None
     identity: Identity | None
@@ -116,7 +125,7 @@ def _open_store(plan: _Plan, link: Link, program: Any, arguments: Sequence[Any])
     return Store(link, plan.directory, plan.identity._replace(inputs=plan.identity.inputs | inputs), classes)
 
 
-def _run_peer(plan: _Plan, given: Sequence[_Part | Parcel], channel: Channel, *shards: Any) -> Any:
+def _run_peer(plan: _Plan, given: Sequence[_Part | Parcel | _AsIs], channel: Channel, *shards: Any) -> Any:
     link = Link(channel)
     try:
         arguments = [a.make(shards[a.span]) if isinstance(a, _Part) else a.open(copy=True) for a in given]
@@ -200,6 +209,21 @@ def _tasks(backend: Backend, plan: _Plan, arguments: Sequence[Any]) -> list[Task
     ]
 
 
+def _finished(results: Sequence[Any]) -> Run:
+    values, counted, firsts, costs = zip(*results, strict=True)
+    counters: dict[str, Any] = {}
+    for own in counted:
+        for name, n in own.items():
+            counters[name] = counters.get(name, 0) + n
+    return Run([opened(value) for value in values], counters, Trace(firsts[0], costs))
+
+
+def run_alone(program: Callable[..., Any], *arguments: Any) -> Run:
+    """Inside a task, `run` with this worker as the only peer, which gets the very arguments."""
+    plan = _Plan(_AsIs(program), None, None, None, None)
+    return _finished([_run_peer(plan, [*map(_AsIs, arguments)], Solitary())])
+
+
 def run(
     program: Any,
     *arguments: Any,
@@ -217,9 +241,4 @@ def run(
     """
     backend = current_backend()
     plan = _plan(backend, program, combiner, checkpoint)
-    values, counted, firsts, costs = zip(*backend.run_peers(_tasks(backend, plan, arguments)), strict=True)
-    counters: dict[str, Any] = {}
-    for own in counted:
-        for name, n in own.items():
-            counters[name] = counters.get(name, 0) + n
-    return Run([opened(value) for value in values], counters, Trace(firsts[0], costs))
+    return _finished(backend.run_peers(_tasks(backend, plan, arguments)))

@@ -36,7 +36,7 @@ class Trace(Sequence[Superstep]):
     """
 
     def __init__(self, first: int, costs: Sequence[Any]) -> None:
-        table = np.stack([np.frombuffer(own).reshape(-1, 4) for own in costs], axis=-1)
+        table = np.frombuffer(bytearray().join(costs)).reshape(len(costs), -1, 4).transpose(1, 2, 0)
         self.work, self.wait = table[:, 0], table[:, 1]
         self.bytes, self.received = table[:, 2].astype(np.int64), table[:, 3].astype(np.int64)
         self.numbers = range(first, first + len(table))

@@ -11,43 +11,40 @@ import numpy as np
 from gpudds.bsp.mapping import map_keep, map_merge
 from gpudds.bsp.running import part_maker
 from gpudds.containers import layout
-from gpudds.containers.conversion import like_input
+from gpudds.containers.conversion import like_input, local_data
 from gpudds.containers.creation import asarray
 from gpudds.containers.darray import DArray
+from gpudds.containers.dask_arrays import is_dask_array
 from gpudds.containers.frames import is_frame
+from gpudds.containers.pieces import HasParts
 from gpudds.containers.sparse import shards as csr_shards
 from gpudds.containers.sparse.array import SparseArray
-from gpudds.runtime.backend import Task
-from gpudds.runtime.selection import current_backend
+from gpudds.runtime.backend import Backend, Task
+from gpudds.runtime.selection import current_backend, inline_backend
 from gpudds.runtime.sharded import Distributed, Sharded, contiguous_owners
 from gpudds.runtime.sparse_tiles import as_csr
-from gpudds.runtime.tiles import tiles
+from gpudds.runtime.tiles import as_array, tiles
 from gpudds.runtime.worker import current_device
-from gpudds_kernels.arrays import KERNEL_DTYPES, is_cuda, namespace, to_host
+from gpudds_kernels.arrays import KERNEL_DTYPES, device_of, is_cuda, namespace, to_host
 from gpudds_kernels.csr import Csr
-from gpudds_kernels.sparse_operations import take_rows
+from gpudds_kernels.graph_operations import interleaved
+from gpudds_kernels.sparse_operations import transposed
+
+LEAST_SHARD_WORK = 1 << 19
+"""With fewer edges and vertices than this each, two workers spend longer on barriers than they save."""
 
 WEIGHTS_AT_ONCE = {"cpu": 1 << 15, "cuda": 1 << 40}
 """So that the second of two passes over them finds them in the cache."""
 
 
 @dataclass(frozen=True, eq=False)
-class Rows(Distributed):
-    """Shards of `Csr` rows: each vertex's outgoing edges. A peer's part is one `Csr`."""
+class Graph(Distributed):
+    """Shards of `Csr` rows, one at most on a worker: each vertex's outgoing edges, with checked weights."""
 
     sharded: Sharded
     dtype: np.dtype
-
-    @property
-    def order(self) -> int:
-        """The number of vertices."""
-        return sum(self.sharded.sizes)
-
-
-@dataclass(frozen=True, eq=False)
-class Graph(Rows):
-    """Rows whose weights have been checked."""
-
+    order: int
+    """The number of vertices."""
     edges: int
     lightest: float
     heaviest: float
@@ -56,29 +53,38 @@ class Graph(Rows):
 
     def beside(self, name: str, values: Any) -> DArray:
         """An array with a row for each vertex, in this graph's layout."""
-        x = values if isinstance(values, DArray) else asarray(values)
+        home, labels = self.sharded, _labels(values)
+        if isinstance(values, HasParts) or is_dask_array(values) or csr_shards.is_sparse_matrix(values):
+            values = asarray(values)
+        x = values if isinstance(values, DArray) else as_array(local_data(values)[0])
         if isinstance(x, SparseArray) or x.dtype.kind not in "biuf":
             raise TypeError(f"{name} must be a dense array of real numbers, not {x!r}")
         if len(x) != self.order:
             raise ValueError(f"{name} has {len(x)} rows, but the graph has {self.order} vertices")
-        if (labels := _labels(values)) is not None:
+        if labels is not None:
             own = np.arange(self.order) if self.labels is None else self.labels
             _check_aligned(f"{name} and the graph", labels, own)
-        x = x.repartition(self.sharded.sizes, 0)
-        if x.sharded.owners == self.sharded.owners:
-            return x
-        return DArray(layout.reshard(x.sharded, 0, 0, x.shard_sizes), x.shape, x.dtype)
+        if isinstance(x, DArray):
+            x.sharded.check_current()
+            if x.sharded.backend is home.backend:
+                if (x.axis, x.shard_sizes, x.sharded.owners) == (0, home.sizes, home.owners):
+                    return x
+                return DArray(layout.reshard(x.sharded, x.axis, 0, home.sizes), x.shape, x.dtype)
+            x = x.collect()
+        return DArray(layout.scatter(home.backend, x, home.sizes, 0, resident=False), x.shape, x.dtype)
 
     def gathered(self) -> "Graph":
         """The same graph, on one worker."""
-        return replace(self, sharded=csr_shards.reshard(self.sharded, (self.order,)))
+        home = self.sharded
+        refs = home.backend.keep([Task(0, csr_shards.stacked, home.refs)])
+        return replace(self, sharded=Sharded(home.backend, refs, (self.order,), (0,)))
 
     def both_ways(self) -> "Graph":
         """This graph's edges and their reversals. A pair of vertices may then have two."""
-        own, turned = self.sharded, csr_shards.reshard(self.sharded, self.sharded.sizes, turn=True)
-        pairs = zip(own.owners, zip(own.refs, turned.refs, strict=True), strict=True)
-        refs = own.backend.keep([Task(owner, _interleaved, pair) for owner, pair in pairs])
-        return replace(self, sharded=replace(own, refs=refs), edges=2 * self.edges)
+        own = self.sharded
+        turned = csr_shards.reshard(own, own.sizes, turn=True).refs if len(own.refs) > 1 else ()
+        tasks = [Task(k, _with_reversals, (ref, *turned[k : k + 1])) for k, ref in enumerate(own.refs)]
+        return replace(self, sharded=replace(own, refs=own.backend.keep(tasks)), edges=2 * self.edges)
 
 
 def _labels(data: Any) -> Any:
@@ -97,21 +103,21 @@ def _joined(order: int, dtype: np.dtype, shards: Sequence[Any]) -> Csr:
 
 
 @part_maker.register
-def _part_maker(graph: Rows) -> Callable[[Sequence[Any]], Csr]:
+def _part_maker(graph: Graph) -> Callable[[Sequence[Any]], Csr]:
     return partial(_joined, graph.order, graph.dtype)
 
 
-def _interleaved(one: Any, other: Any) -> Csr:
-    both = csr_shards.stacked(one, other)
-    rows = take_rows(both, np.arange(len(both)).reshape(2, -1).T.ravel())
-    return Csr(rows.data, rows.indices, rows.indptr[::2].copy(), rows.shape[1])
+def _with_reversals(shard: Any, turned: Csr | None = None) -> Csr:
+    """The only shard of a graph needs no `turned`."""
+    rows = as_csr(shard)
+    return interleaved(rows, transposed(rows) if turned is None else turned)
 
 
 def _compressed(dtype: np.dtype, shard: Any, start: int) -> Csr:
     pieces = []
     for _, tile in tiles(shard, scratch_columns=shard.shape[1]):
         xp = namespace(tile)
-        rows, columns = xp.nonzero(tile)
+        rows, columns = xp.divmod(xp.flatnonzero(tile != 0), tile.shape[1])  # Far quicker than `nonzero`.
         indptr = xp.searchsorted(rows, xp.arange(len(tile) + 1))
         pieces.append(Csr(tile[rows, columns].astype(dtype), columns.astype(np.int32), indptr, tile.shape[1]))
     return _joined(shard.shape[1], dtype, pieces)
@@ -122,10 +128,11 @@ def _check_square(shape: Sequence[int]) -> None:
         raise ValueError(f"the adjacency matrix must be square, but its shape is {tuple(shape)}")
 
 
-def _even_work(rows: Csr, workers: int) -> tuple[int, ...]:
+def _even_work(rows: Csr, count: int) -> tuple[int, ...]:
     """Shards with about as many edges and vertices each, since a few vertices may have most of the edges."""
-    work = rows.nnz + len(rows)
-    count, indptr = len(layout.shard_sizes(None, len(rows), work, workers)), to_host(rows.indptr)
+    if count == 1:
+        return (len(rows),)
+    work, indptr = rows.nnz + len(rows), to_host(rows.indptr)
     cuts = [
         bisect_left(range(len(rows)), work * k // count, key=lambda row: indptr[row] + row)
         for k in range(count)
@@ -133,24 +140,57 @@ def _even_work(rows: Csr, workers: int) -> tuple[int, ...]:
     return tuple(np.diff([*cuts, len(rows)]).tolist())
 
 
-def _sparse_rows(adjacency: Any, either_way: bool) -> tuple[Sharded, np.dtype, bool]:
-    """The shards, their type, and whether they are those of the transpose."""
+def _backend_for(data: Any, count: int) -> Backend:
+    """What makes one shard is not worth sending to a cluster."""
     backend = current_backend()
+    return inline_backend(device_of(data)) if count == 1 and not backend.shares_memory else backend
+
+
+def _check_weights(dtype: np.dtype) -> np.dtype:
+    if dtype.kind not in "biuf":
+        raise TypeError(f"the adjacency matrix must hold real weights, not {dtype}")
+    return dtype if dtype in KERNEL_DTYPES else np.dtype(np.float64)
+
+
+def _sparse_rows(adjacency: Any, either_way: bool, least_work: int) -> tuple[Sharded, np.dtype, bool]:
+    """The shards, their type, and whether they are those of the transpose."""
+    workers = current_backend().workers
     if csr_shards.is_sparse_matrix(adjacency):
         _check_square(adjacency.shape)
         turned = either_way and adjacency.format == "csc"
         rows = csr_shards.local_rows(adjacency, int(turned))
-        return csr_shards.scatter(backend, rows, _even_work(rows, backend.workers)), rows.dtype, turned
-    x = adjacency if isinstance(adjacency, DArray) else asarray(adjacency)
-    x.sharded.check_current()
-    _check_square(x.shape)
-    if x.dtype.kind not in "biuf":
-        raise TypeError(f"the adjacency matrix must hold real weights, not {x.dtype}")
-    if not isinstance(x, SparseArray):
-        dtype = x.dtype if x.dtype in KERNEL_DTYPES else np.dtype(np.float64)
-        return map_keep(x.repartition(x.shard_sizes, 0).sharded, partial(_compressed, dtype)), dtype, False
-    turned = either_way and x.axis == 1
-    return (x if turned else x.repartition(x.shard_sizes, 0)).sharded, x.dtype, turned
+        count = max(min((rows.nnz + len(rows)) // least_work, workers, len(rows)), 1)
+        return (
+            csr_shards.scatter(_backend_for(rows, count), rows, _even_work(rows, count)),
+            rows.dtype,
+            turned,
+        )
+    if isinstance(adjacency, DArray | HasParts) or is_dask_array(adjacency):
+        x = adjacency if isinstance(adjacency, DArray) else asarray(adjacency)
+        x.sharded.check_current()
+        _check_square(x.shape)
+        turned = isinstance(x, SparseArray) and either_way and x.axis == 1
+        sharded = (x.repartition(x.shard_sizes, 0) if x.axis and not turned else x).sharded
+        if isinstance(x, SparseArray):
+            return sharded, x.dtype, turned
+    else:
+        x = as_array(local_data(adjacency)[0])
+        _check_square(x.shape)
+        sizes = layout.shard_sizes(None, len(x), x.size // 8, workers)
+        sharded = layout.scatter(_backend_for(x, len(sizes)), x, sizes, 0, resident=False)
+    dtype = _check_weights(x.dtype)
+    return map_keep(sharded, partial(_compressed, dtype)), dtype, False
+
+
+def _one_for_each_worker(sharded: Sharded) -> Sharded:
+    backend = sharded.backend
+    if sharded.owners != contiguous_owners(len(sharded.sizes), backend.workers):
+        sharded = csr_shards.chained([sharded])
+    if len(sharded.sizes) <= backend.workers:
+        return sharded
+    runs = list(sharded.runs())
+    refs = backend.keep([Task(worker, csr_shards.stacked, sharded.refs[run]) for worker, run in runs])
+    return Sharded(backend, refs, tuple(sum(sharded.sizes[run]) for _, run in runs), tuple(range(len(runs))))
 
 
 _Survey = tuple[int, float, float, str | None]
@@ -177,18 +217,26 @@ def _merged(a: _Survey, b: _Survey) -> _Survey:
     return a[0] + b[0], min(a[1], b[1]), max(a[2], b[2]), a[3] or b[3]
 
 
-def as_graph(adjacency: Any, *, signed: bool = False, either_way: bool = False) -> Graph:
-    """`signed` allows negative weights. With `either_way` the edges may all be reversed, to spare a copy."""
-    sharded, dtype, turned = _sparse_rows(adjacency, either_way)
+def as_graph(
+    adjacency: Any, *, signed: bool = False, either_way: bool = False, lightness: int = 1, stay: bool = False
+) -> Graph:
+    """`signed` allows negative weights. With `either_way` the edges may all be reversed, to spare a copy.
+
+    A second worker needs `lightness` times the usual work to pay its way. With less, the edges go to one,
+    unless they are a `DArray`'s and must `stay`.
+    """
+    least_work = lightness * LEAST_SHARD_WORK
+    sharded, dtype, turned = _sparse_rows(adjacency, either_way, least_work)
     if (labels := _labels(adjacency)) is not None:
         _check_aligned("the adjacency matrix's rows and columns", labels, adjacency.columns)
-    csr_shards.check_width(sum(sharded.sizes))
-    if sharded.owners != contiguous_owners(len(sharded.sizes), sharded.backend.workers):
-        sharded = csr_shards.chained([sharded])
+    csr_shards.check_width(order := sum(sharded.sizes))
+    sharded = _one_for_each_worker(sharded)
     edges, lightest, heaviest, fault = map_merge(sharded, partial(_survey, signed, turned), _merged)
     if fault:
         raise ValueError(f"the adjacency matrix has {fault}")
-    return Graph(sharded, dtype, edges, lightest, heaviest, labels)
+    graph = Graph(sharded, dtype, order, edges, lightest, heaviest, labels)
+    small = len(sharded.sizes) > 1 and edges + order < 2 * least_work
+    return graph.gathered() if small and not (stay and isinstance(adjacency, DArray)) else graph
 
 
 def like_adjacency(adjacency: Any, values: np.ndarray, name: str, axis: int = 0) -> Any:

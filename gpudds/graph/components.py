@@ -1,4 +1,4 @@
-"""Connected components, as a vertex program of three supersteps."""
+"""Connected components, in three supersteps at most."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,11 +6,20 @@ from typing import Any
 import numpy as np
 
 from gpudds.graph.adjacency import as_graph, like_adjacency
-from gpudds.graph.engine import run_program
+from gpudds.graph.engine import run_routine
 from gpudds.graph.vertices import Vertices
 from gpudds.runtime.arguments import checked_flag
 from gpudds_kernels.arrays import Array, namespace
-from gpudds_kernels.graph_operations import distinct, least_connected, least_joined, numbered, taken
+from gpudds_kernels.graph_operations import (
+    distinct,
+    least_connected,
+    least_joined,
+    number_sets,
+    numbered,
+    taken,
+)
+
+LIGHTNESS = 1
 
 Links = tuple[Array, Array, int]
 """Two arrays of vertices, each of which is connected to its partner in the other, and the graph's order."""
@@ -29,32 +38,35 @@ def _merged(one: Links, other: Links) -> Links:
     return _forest(join([one[0], other[0]]), join([one[1], other[1]]), one[2])
 
 
-def _label_by_least(v: Vertices) -> Array | None:
-    """Each worker finds the pieces that its own edges join, and an aggregator joins pieces that meet."""
-    part, xp = v.partition, v.xp
-    if v.superstep == 0:
-        least = least_connected(part.edges, part.own.start)
-        for rank in range(v.peer.size):
-            if rank != part.rank:
-                v.send_to(part.reached[rank], part.vertices_in(least[part.reached_slots[rank]]))
-        if v.peer.size == 1:
-            v.vote_to_halt()
-        return part.vertices_in(least[part.own])
-    if v.superstep == 1:
-        places, theirs = v.inbox
-        ours, theirs = v.values[places], theirs.astype(np.int32)
-        apart = ours != theirs
-        if apart.any():
-            v.aggregate("links", _forest(ours[apart], theirs[apart], v.order))
-        return None
-    v.vote_to_halt()
+def _joined_across(v: Vertices, own: Array, least: Array) -> Array:
+    """Tell other workers which pieces their vertices belong to here, and let an aggregator join those."""
+    part = v.partition
+    for rank in range(v.peer.size):
+        if rank != part.rank:
+            v.send_to(part.reached[rank], part.vertices_in(least[part.reached_slots[rank]]))
+    v.end_superstep()
+    places, theirs = v.inbox
+    ours, theirs = own[places], theirs.astype(np.int32)
+    if (apart := ours != theirs).any():
+        v.aggregate("links", _forest(ours[apart], theirs[apart], v.order))
+    v.end_superstep()
     if v.aggregated["links"] is None:
-        return None
+        return own
     pieces, roots, order = v.aggregated["links"]
-    present = distinct(xp.concatenate([pieces, v.values]), order)
+    present = distinct(v.xp.concatenate([pieces, own]), order)
     renamed = present.copy()
     renamed[numbered(pieces, present, order)] = roots
-    return taken(renamed, numbered(v.values, present, order))
+    return taken(renamed, numbered(own, present, order))
+
+
+def _label_by_least(v: Vertices) -> bool:
+    """Each worker first finds the pieces that its own edges join."""
+    part = v.partition
+    least = least_connected(part.edges, part.own.start)
+    own = part.vertices_in(part.own_part(least))
+    v.values = _joined_across(v, own, least) if v.peer.size > 1 else own
+    v.peer.sync()
+    return True
 
 
 def connected_components(adjacency: Any, *, return_run: bool = False) -> tuple[Any, ...]:
@@ -65,8 +77,7 @@ def connected_components(adjacency: Any, *, return_run: bool = False) -> tuple[A
     `PregelRun` to the result.
     """
     return_run = checked_flag("return_run", return_run)
-    done = run_program(as_graph(adjacency, either_way=True), _label_by_least, False, None, {"links": _merged})
-    least = done.values
-    firsts = np.flatnonzero(least == np.arange(len(least), dtype=np.int32))
-    labels = like_adjacency(adjacency, numbered(least, firsts, len(least)), "component")
-    return (len(firsts), labels, replace(done, values=labels)) if return_run else (len(firsts), labels)
+    graph = as_graph(adjacency, either_way=True, lightness=LIGHTNESS)
+    done = run_routine(graph, _label_by_least, {}, None, {"links": _merged})
+    count, labels = number_sets(done.values), like_adjacency(adjacency, done.values, "component")
+    return (count, labels, replace(done, values=labels)) if return_run else (count, labels)

@@ -3,29 +3,33 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from inspect import isclass
+from inspect import isclass, isfunction
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpudds.bsp.operators import Op, checked_op
+from gpudds.bsp.packing import wrap
 from gpudds.bsp.peer import Peer
-from gpudds.bsp.running import Run, run
+from gpudds.bsp.running import Run, part_maker, run, run_alone
 from gpudds.bsp.trace import Trace
-from gpudds.containers.darray import DArray
-from gpudds.graph.adjacency import Graph, Rows, as_graph, like_adjacency
+from gpudds.graph.adjacency import Graph, as_graph, like_adjacency
 from gpudds.graph.partition import Partition
 from gpudds.graph.vertices import Fold, Vertices
 from gpudds.runtime.arguments import checked_choice, checked_flag, checked_integer
 from gpudds.runtime.backend import Task
 from gpudds.runtime.errors import GpuddsError
-from gpudds.runtime.selection import current_backend
-from gpudds.runtime.sharded import Sharded
+from gpudds.runtime.sharded import Distributed
 from gpudds_kernels.arrays import to_host
 from gpudds_kernels.csr import LEAST, MOST, SUM, Csr
 
 COMBINERS = {"sum": SUM, "min": LEAST, "max": MOST}
+
+_SCALAR = int | float | np.integer | np.floating | np.bool_
+
+Routine = Callable[[Vertices], bool]
+"""Takes a worker's vertices through all their supersteps, and returns whether they converged."""
 
 
 class ConvergenceError(GpuddsError):
@@ -54,10 +58,9 @@ class PregelRun:
 
 
 class _Job(NamedTuple):
-    program: Callable[..., Any]
+    routine: Routine
     how: int | None
     aggregators: dict[str, Fold]
-    most_supersteps: float
     names: tuple[str, ...] | None
     bounds: tuple[int, ...]
 
@@ -72,23 +75,14 @@ def _run_vertices(peer: Peer, job: _Job, rows: Csr, *given: Any) -> Any:
     arrays = [each.copy() if np.ndim(each) else peer.xp.full(len(rows), each) for each in given]
     values = arrays[0] if job.names is None else dict(zip(job.names, arrays, strict=True))
     vertices = Vertices(peer, Partition(rows, job.bounds, peer.rank), values, job.how, job.aggregators)
-    program: Any = job.program() if isclass(job.program) else job.program
-    busy = True
-    while busy and vertices.superstep < job.most_supersteps:
-        busy = vertices._finish_superstep(program(vertices))
-    return vertices.values, vertices.aggregated if peer.rank == 0 else None, not busy
+    converged = job.routine(vertices)
+    return vertices.values, vertices.aggregated if peer.rank == 0 else None, converged
 
 
-def _run_alone(job: _Job, dtype: np.dtype, sizes: tuple[int, ...], given: Sequence[Any], *shards: Any) -> Run:
-    """Inside a worker, run one peer. `given` has a number or a (shape, dtype) for each of the values."""
-    groups = (
-        Sharded(current_backend(), shards[first : first + len(sizes)], sizes, (0,) * len(sizes))
-        for first in range(0, len(shards), len(sizes))
-    )
-    rows = Rows(next(groups), dtype)
-    return run(
-        _run_vertices, job, rows, *(DArray(next(groups), *x) if type(x) is tuple else x for x in given)
-    )
+def _run_alone(job: _Job, given: Sequence[Any], count: int, *shards: Any) -> Run:
+    """Each of `given` is a number, or a function that makes a peer's part from the next `count` shards."""
+    groups = (shards[first : first + count] for first in range(0, len(shards), count))
+    return run_alone(_run_vertices, job, *[each(next(groups)) if callable(each) else each for each in given])
 
 
 def _joined(parts: Sequence[Any]) -> Any:
@@ -99,35 +93,44 @@ def _joined(parts: Sequence[Any]) -> Any:
     return np.concatenate(parts) if len(parts) > 1 or parts[0].base is not None else parts[0]
 
 
-def run_program(
+def run_routine(
     graph: Graph,
-    program: Callable[..., Any],
-    values: Any = 0.0,
+    routine: Routine,
+    values: Any,
     combiner: str | None = "sum",
     aggregators: Mapping[str, Op] | None = None,
-    most_supersteps: float = np.inf,
 ) -> PregelRun:
-    """`pregel`, with the values left as NumPy arrays, and no error if the program is cut short."""
+    """The values are left as NumPy arrays."""
     how = (
         None if combiner is None else COMBINERS[checked_choice("combiner, unless None,", combiner, COMBINERS)]
     )
     folds = {name: checked_op(f"the aggregator {name!r}", op) for name, op in (aggregators or {}).items()}
-    scalar = int | float | np.integer | np.floating | np.bool_
-    placed = _each(lambda name, each: each if isinstance(each, scalar) else graph.beside(name, each), values)
+    placed = _each(lambda name, each: each if isinstance(each, _SCALAR) else graph.beside(name, each), values)
     names, given = (tuple(placed), list(placed.values())) if isinstance(placed, dict) else (None, [placed])
     sharded = graph.sharded
-    job = _Job(program, how, folds, most_supersteps, names, (0, graph.order))
+    job = _Job(routine, how, folds, names, (0, graph.order))
     if len(set(sharded.owners)) == 1:
         # Peers with no vertices would only add barriers.
-        forms = [(x.shape, x.dtype) if isinstance(x, DArray) else x for x in given]
-        refs = [ref for x in (graph, *given) if isinstance(x, Graph | DArray) for ref in x.sharded.refs]
-        alone = partial(_run_alone, job, graph.dtype, sharded.sizes, forms)
+        makers = [part_maker(x) if isinstance(x, Distributed) else x for x in (graph, *given)]
+        refs = [ref for x in (graph, *given) if isinstance(x, Distributed) for ref in x.sharded.refs]
+        alone = partial(_run_alone, job, makers, len(sharded.sizes))
         [finished] = sharded.backend.run([Task(sharded.owners[0], alone, refs)])
     else:
         counts = np.bincount(sharded.owners, sharded.sizes, sharded.backend.workers).astype(int).tolist()
         finished = run(_run_vertices, job._replace(bounds=(0, *accumulate(counts))), graph, *given)
     parts, [aggregated, *_], [converged, *_] = zip(*finished.values, strict=True)
     return PregelRun(_joined(parts), aggregated, len(finished.supersteps) - 1, finished.supersteps, converged)
+
+
+def _repeat(program: Any, most: float, v: Vertices) -> bool:
+    if isclass(program):
+        program = program()
+    elif v.peer.size == 1 and not isfunction(program):  # Several peers have had a copy each.
+        program = wrap(program, "the program", lambda array: array).open(copy=True)
+    busy = True
+    while busy and v.superstep < most:
+        busy = v.end_superstep(program(v))
+    return not busy
 
 
 def not_converged(message: str, values: Any) -> ConvergenceError:
@@ -161,8 +164,8 @@ def pregel(
     if aggregators is not None and not isinstance(aggregators, Mapping):
         raise TypeError(f"aggregators must map names to operations, not {aggregators!r}")
     most = np.inf if max_supersteps is None else checked_integer("max_supersteps", max_supersteps, 1)
-    graph = as_graph(adjacency, signed=checked_flag("signed", signed))
-    done = run_program(graph, program, values, combiner, aggregators, most)
+    graph = as_graph(adjacency, signed=checked_flag("signed", signed), stay=True)
+    done = run_routine(graph, partial(_repeat, program, most), values, combiner, aggregators)
     values = _each(lambda name, each: like_adjacency(adjacency, each, name), done.values)
     if not done.converged:
         raise not_converged(

@@ -7,8 +7,8 @@ import numpy as np
 
 from gpudds.graph.partition import Partition, lazy
 from gpudds_kernels import graph_operations as kernels
-from gpudds_kernels.arrays import Array, namespace, to_host
-from gpudds_kernels.sparse_operations import entry_rows, take_rows
+from gpudds_kernels.arrays import Array, namespace
+from gpudds_kernels.sparse_operations import entry_rows
 
 Batch = tuple[Array, Array]
 """Sorted int32 positions among the receiving peer's vertices, and a message for each."""
@@ -23,7 +23,7 @@ def _by_column(function: Callable[[Array], Array], values: Array) -> Array:
     xp = namespace(values)
     if values.ndim == 1:
         return function(xp.ascontiguousarray(values))
-    return xp.stack([function(xp.ascontiguousarray(column)).copy() for column in values.T], axis=1)
+    return xp.stack([function(xp.ascontiguousarray(column)) for column in values.T], axis=1)
 
 
 def _in_order(batches: Sequence[Batch], how: int | None, bound: int) -> Batch:
@@ -32,7 +32,7 @@ def _in_order(batches: Sequence[Batch], how: int | None, bound: int) -> Batch:
     keys, values = batches[0] if len(batches) == 1 else map(xp.concatenate, zip(*batches, strict=True))
     if (keys[1:] > keys[:-1]).all():
         return keys, values
-    if how is not None and bound <= len(keys):
+    if how is not None and bound <= kernels.TABLE_PER_KEY * len(keys):
         present = kernels.distinct(keys, bound)
         groups = kernels.numbered(keys, present, bound)
     else:
@@ -88,6 +88,8 @@ class Inbox:
         whole = self._whole
         if len(whole) == 1 and whole[0].dtype == form.dtype:
             out = whole[0]
+            if not batches:
+                return out
         else:
             out = xp.full((self._part.count, *form.shape[1:]), kernels.neutral(how, form.dtype), form.dtype)
             places = self._own_places() if whole else None
@@ -114,7 +116,6 @@ class Post:
 
     def __init__(self, part: Partition, how: int | None, form: np.ndarray) -> None:
         self._part, self._how, self._last_form = part, how, form
-        self._spreader: kernels.Spreader | None = None
         self._introduced = False
         self._ends: dict[int, Array] = {}
         self._start_superstep()
@@ -138,22 +139,21 @@ class Post:
         part = self._part
         if senders is None and self._how is not None and part.rows.nnz:
             return self._send_along_all(values, self._how, per_edge, added)
-        rows = part.rows if per_edge is None else part.rows.with_data(per_edge)
-        if senders is not None:
-            chosen = part.xp.flatnonzero(senders)
-            rows, values = take_rows(rows, to_host(chosen)), values[chosen]
-        values = values[entry_rows(rows)]
+        if senders is None:
+            edges, sources = slice(None), entry_rows(part.rows)
+        else:
+            edges, sources = kernels.edges_of(part.rows, senders.nonzero()[0])
+        values = values[sources]
         if per_edge is not None:
-            items = rows.data if values.ndim == 1 else rows.data[:, None]
+            items = per_edge[edges] if values.ndim == 1 else per_edge[edges][:, None]
             values = values + items if added else values * items
-        return self.send_to(rows.indices, values)
+        return self.send_to(part.rows.indices[edges], values)
 
     def _send_along_all(self, values: Array, how: int, per_edge: Array | None, added: bool) -> None:
         part = self._part
         self.form, self.sent = _common_form(self.form, values), True
-        spreader = self._spreader = self._spreader or kernels.spreader(part.edges)
-        totals = _by_column(lambda each: spreader(each, how, per_edge, added), values)
-        self._whole.append(totals[part.own].copy())
+        totals = _by_column(lambda each: part.spreader(each, how, per_edge, added), values)
+        self._whole.append(part.own_part(totals))
         for rank, spread in enumerate(self._spread):
             if rank != part.rank and len(slots := part.reached_slots[rank]):
                 spread.append(kernels.taken(totals, slots) if totals.ndim == 1 else totals[slots])

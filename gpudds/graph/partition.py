@@ -9,7 +9,7 @@ import numpy as np
 from gpudds.runtime.caching import cached_property
 from gpudds_kernels.arrays import Array, namespace
 from gpudds_kernels.csr import Csr
-from gpudds_kernels.graph_operations import distinct, numbered
+from gpudds_kernels.graph_operations import Spreader, distinct, numbered, spreader
 
 SLOTS_PER_ITEM = 2
 """With no more vertices in the graph than this many for each of its own edges and vertices, a peer has a slot
@@ -35,12 +35,15 @@ class Partition:
         self.rows, self.xp, self.rank = rows, namespace(rows), rank
         self.order, self.first, self.count = bounds[-1], bounds[rank], len(rows)
         self.starts = bounds[:-1]
-        self._bounds = self.xp.asarray(bounds, np.int32)
+        self._bounds = bounds
         self._compact = self.order > SLOTS_PER_ITEM * (rows.nnz + self.count)
 
     def by_owner(self, vertices: Array) -> list[slice]:
         """Each peer's run of some sorted vertices."""
-        return [slice(*ends) for ends in pairwise(self.xp.searchsorted(vertices, self._bounds).tolist())]
+        if len(self.starts) == 1:
+            return [slice(0, len(vertices))]
+        cuts = self.xp.searchsorted(vertices, self.xp.asarray(self._bounds, np.int32))
+        return [slice(*ends) for ends in pairwise(cuts.tolist())]
 
     @lazy
     def reached(self) -> list[Array]:
@@ -59,6 +62,10 @@ class Partition:
         first = sum(map(len, self.reached[: self.rank])) if self._compact else self.first
         return slice(first, first + self.count)
 
+    def own_part(self, table: Array) -> Array:
+        """This peer's vertices' items, from those of all slots."""
+        return table if len(table) == self.count else table[self.own]
+
     def slots_of(self, vertices: Array) -> Array:
         return numbered(vertices, self._vertices, self.order) if self._compact else vertices
 
@@ -68,6 +75,10 @@ class Partition:
     @lazy
     def reached_slots(self) -> list[Array]:
         return [self.slots_of(vertices) for vertices in self.reached]
+
+    @lazy
+    def spreader(self) -> Spreader:
+        return spreader(self.edges)
 
     @lazy
     def edges(self) -> Csr:

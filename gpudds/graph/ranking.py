@@ -1,4 +1,4 @@
-"""PageRank, as a vertex program."""
+"""PageRank, by a superstep for each step of the walk."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpudds.graph.adjacency import Graph, as_graph, like_adjacency
-from gpudds.graph.engine import not_converged, run_program
+from gpudds.graph.engine import not_converged, run_routine
 from gpudds.graph.vertices import Vertices
 from gpudds.runtime.arguments import checked_flag, checked_integer, checked_number
 from gpudds_kernels.arrays import Array
@@ -39,48 +39,41 @@ class _PageRank:
     rank vectors can stall instead, as it does at a vertex with millions of incoming edges.
     """
 
-    def __init__(self, graph: Graph, weighted: bool, damping: float, tol: float) -> None:
-        self.damping, self.tol = damping, tol
+    def __init__(self, graph: Graph, weighted: bool, damping: float, tol: float, most: int) -> None:
+        self.damping, self.tol, self.most = damping, tol, most
         self.weighted = weighted and not 0 < graph.lightest == graph.heaviest
-        self.stranded = 0.0
-        """The last change's sum over the vertices with no way out."""
 
-    def _start(self, v: Vertices) -> None:
+    def _shares(self, v: Vertices) -> tuple[Array | None, Array]:
+        """The edges' weights, if they matter, and the reciprocal of each vertex's total, or 0."""
         xp, rows = v.xp, v.partition.rows
-        self.weights = rows.data if self.weighted else None
-        out = v.out_weight if self.weighted else v.out_degree.astype(np.float64)
+        weights, out = (rows.data, v.out_weight) if self.weighted else (None, v.out_degree)
         if self.weighted and ((out > SAFE_WEIGHTS) | ((out > 0) & (out < 1 / SAFE_WEIGHTS))).any():
             largest = extremes(rows, 1, True)
-            self.weights = rows.data / xp.where(largest > 0, largest, 1.0)[v.sources]
-            out = totals(rows.with_data(self.weights), 1, out.dtype)
-        self.reciprocals = 1 / xp.where(out > 0, out, np.inf)
-        given = {name: _distribution(v, name) for name in v.values}
-        self.restart = given.get("personalization", xp.full(1, 1 / max(v.order, 1)))
-        self.outlet = given.get("dangling", self.restart)
-        self.start = given.get("nstart", self.restart)
-        self.ranks = xp.zeros(len(v))
+            weights = rows.data / xp.where(largest > 0, largest, 1.0)[v.sources]
+            out = totals(rows.with_data(weights), 1, out.dtype)
+        return weights, 1 / xp.where(out > 0, out, np.inf)
 
-    def __call__(self, v: Vertices) -> Any:
-        damping = self.damping
-        if v.superstep == 0:
-            self._start(v)
-            inflow, extra, scale = v.xp.zeros(len(v)), self.start, 1.0
-        elif v.superstep == 1:  # The first change is the whole first step, less its start.
-            extra = damping * self.stranded * self.outlet + (1 - damping) * self.restart - self.start
-            inflow, scale = v.messages, 1.0
-        else:
-            inflow, extra, scale = v.messages, self.outlet, damping * self.stranded
-        sums = rank_step(inflow, damping, extra, scale, self.reciprocals, self.ranks)
-        # An aggregator would tell the same a superstep later, after a needless pass over the edges.
-        change, self.stranded = v.peer.allreduce(sums) if v.peer.size > 1 else sums
-        # Each later change is at most `damping` times the one before, which bounds their sum.
-        error = change * damping / (1 - damping) if damping < 1 else change
-        v.aggregate("error", error)
-        if v.superstep and error <= self.tol:
-            v.vote_to_halt()
-        else:
-            v.send(inflow, times=self.weights)
-        return self.ranks if v.superstep == 0 else None
+    def __call__(self, v: Vertices) -> bool:
+        xp, damping, (weights, reciprocals) = v.xp, self.damping, self._shares(v)
+        given = {name: _distribution(v, name) for name in v.values}
+        restart = given.get("personalization", xp.full(1, 1 / max(v.order, 1)))
+        outlet, start = given.get("dangling", restart), given.get("nstart", restart)
+        v.values, inflow, extra, scale = xp.zeros(len(v)), xp.zeros(len(v)), start, 1.0
+        while True:
+            sums = rank_step(inflow, damping, extra, scale, reciprocals, v.values)
+            # An aggregator would tell the same a superstep later, after a needless pass over the edges.
+            change, stranded = v.peer.allreduce(sums) if v.peer.size > 1 else sums
+            # Each later change is at most `damping` times the one before, which bounds their sum.
+            error = change * damping / (1 - damping) if damping < 1 else change
+            if v.superstep == 0:  # The first change is the whole first step, less its start.
+                extra = damping * stranded * outlet + (1 - damping) * restart - start
+            elif error <= self.tol or v.superstep == self.most:
+                v.aggregate("error", error)
+                v.end_superstep()
+                return error <= self.tol
+            else:  # What came to the vertices with no way out goes to the outlet.
+                extra, scale = outlet, damping * stranded
+            inflow = v.relay(inflow, weights)
 
 
 def _per_vertex(graph: Graph, name: str, given: Any) -> Any:
@@ -124,10 +117,10 @@ def pagerank(
         raise ValueError("tol must be greater than 0")
     most, return_run = checked_integer("max_iter", max_iter, 1), checked_flag("return_run", return_run)
     graph = as_graph(adjacency)
-    program = _PageRank(graph, not checked_flag("unweighted", unweighted), damping, tol)
+    program = _PageRank(graph, not checked_flag("unweighted", unweighted), damping, tol, most)
     given = {"personalization": personalization, "dangling": dangling, "nstart": nstart}
     vectors = {name: _per_vertex(graph, name, each) for name, each in given.items() if each is not None}
-    done = run_program(graph, program, vectors, "sum", {"error": "max"}, most + 1)
+    done = run_routine(graph, program, vectors, "sum", {"error": "max"})
     ranks = np.maximum(done.values, 0, out=done.values)  # A rank that cancels to 0 may round below it.
     ranks /= ranks.sum()
     ranks = like_adjacency(adjacency, ranks, "pagerank")

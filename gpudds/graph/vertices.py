@@ -13,6 +13,7 @@ from gpudds.graph.mail import Post
 from gpudds.graph.partition import Partition, lazy
 from gpudds.runtime.in_step import read_only
 from gpudds_kernels.arrays import KERNEL_DTYPES, Array, is_array, is_cuda
+from gpudds_kernels.csr import SUM
 from gpudds_kernels.sparse_operations import entry_rows, lengths, totals
 
 Fold = Callable[[Any, Any], Any]
@@ -102,7 +103,9 @@ class Vertices:
     @property
     def active(self) -> Array:
         """Which vertices did not vote to halt, or have a message since."""
-        return self.xp.ones(len(self), bool) if self._stayed is True else self._stayed | self.received
+        if isinstance(self._stayed, bool):
+            return self.xp.ones(len(self), bool) if self._stayed else self.received.copy()
+        return self._stayed | self.received
 
     def _rows(self, name: str, values: Any, count: int, what: str) -> Array:
         """`values` as a numeric array of `count` rows. A scalar serves for all."""
@@ -153,10 +156,12 @@ class Vertices:
         if per_edge is not None:
             values, per_edge = values.astype(np.float64, copy=False), self._per_edge(name, per_edge)
         senders = self._flags(where)
-        if senders is not True or self._stayed is not True:
+        if senders is False:
+            return self._post.send_to(values[:0], values[:0])
+        if self._stayed is not True:
             senders = self.active & senders
         everyone = senders is True or bool(senders.all())
-        self._post.send_along(values, None if everyone else senders, per_edge, plus is not None)
+        return self._post.send_along(values, None if everyone else senders, per_edge, plus is not None)
 
     def send_to(self, ids: Any, values: Any) -> None:
         """Send `values[k]` to the vertex `ids[k]`, which need not be a neighbour."""
@@ -176,14 +181,22 @@ class Vertices:
             [ends - first for ends, first in zip(part.reached, part.starts, strict=True)]
         )
 
-    def at_targets(self, values: Any) -> Array:
-        """For each outgoing edge, its target's item of `values`. Every worker must call this together."""
-        part, values = self.partition, self._rows("values", values, len(self), "vertices on this worker")
+    def at_slots(self, values: Array) -> Array:
+        """For each slot at which an edge starts or ends, its vertex's item. It is a collective."""
+        part = self.partition
+        if self.peer.size == 1:
+            return values
         table = self.xp.empty((part.edges.shape[1], *values.shape[1:]), values.dtype)
+        table[part.own] = values
         theirs = self.peer.alltoall([values[places] for places in self._watched])
         for slots, items in zip(part.reached_slots, theirs, strict=True):
             table[slots] = items
-        return table[part.edges.indices]
+        return table
+
+    def at_targets(self, values: Any) -> Array:
+        """For each outgoing edge, its target's item of `values`. Every worker must call this together."""
+        values = self._rows("values", values, len(self), "vertices on this worker")
+        return self.at_slots(values)[self.partition.edges.indices]
 
     def aggregate(self, name: str, value: Any) -> None:
         """Give a value to an aggregator. A named operation takes an array as one value for each row."""
@@ -227,7 +240,7 @@ class Vertices:
             raise ValueError("once a vertex has halted, the values must keep their names and shapes")
         return self.xp.where(self.active.reshape((len(self),) + (1,) * (new.ndim - 1)), new, old)
 
-    def _finish_superstep(self, result: Any) -> bool:
+    def end_superstep(self, result: Any = None) -> bool:
         """Take the program's result and meet the other peers. Returns whether any vertex will be active."""
         old, post = self.values, self._post
         if isinstance(result, dict):
@@ -255,3 +268,14 @@ class Vertices:
         self._inbox, self.aggregated = post.deliver(incoming, forms), self._aggregated(list(contributions))
         self.superstep += 1
         return any(busy)
+
+    def relay(self, values: Array, times: Array | None) -> Array:
+        """A whole superstep, in which every vertex sends its float64 value. Returns the sums that arrive."""
+        if self.peer.size > 1:
+            self.send(values, times=times)
+            self.end_superstep()
+            return self.messages
+        sums = self.partition.spreader(values, SUM, times, False)
+        self.peer.sync()
+        self.superstep += 1
+        return sums

@@ -5,6 +5,7 @@ places in an array of per-vertex values. Row i's own slot is `first + i`. A row'
 any order. Values are float64 or int64, and `how` is one of `csr.SUM`, `LEAST` and `MOST`.
 """
 
+from functools import cache
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -12,11 +13,15 @@ import numpy as np
 from gpudds_kernels.arrays import Array, namespace
 from gpudds_kernels.csr import LEAST, SUM, Csr
 from gpudds_kernels.dispatch import kernels_for
+from gpudds_kernels.sparse_operations import entry_rows
+
+NO_VERTEX = 2**31 - 1
 
 TABLE_PER_KEY = 16
 """Keys below this many times their count are looked up in a table, which is quicker than sorting them."""
 
 
+@cache
 def neutral(how: int, dtype: np.dtype) -> Any:
     """What a fold of no values gives."""
     ends = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
@@ -56,9 +61,19 @@ def folded_groups(values: Array, groups: Array, count: int, how: int) -> Array:
     return kernels_for(values, "graph_messages").folded_groups(values, groups, count, how)
 
 
+def edges_of(edges: Csr, rows: Array) -> tuple[Array, Array]:
+    """The position of each edge that leaves one of the int64 `rows`, and that row."""
+    return kernels_for(edges.data, "graph_edges").edges_of(edges, rows)
+
+
+def interleaved(one: Csr, other: Csr) -> Csr:
+    """Each row's edges in `one`, and then in `other`, which has the same shape and type."""
+    return kernels_for(one.data, "graph_edges").interleaved(one, other)
+
+
 class Spreader(Protocol):
     def __call__(self, values: Array, how: int, per_edge: Array | None, added: bool) -> Array:
-        """For each slot, the fold of its edges' sources' values, in a fixed order; valid until the next call.
+        """For each slot, the fold of its edges' sources' values, in a fixed order.
 
         With `per_edge`, values are float64, and each is multiplied by its edge's item, or `added` to it.
         """
@@ -107,6 +122,26 @@ def search(edges: Csr, first: int, unweighted: bool) -> Search:
     return kernels_for(edges.data, "graph_paths").Search(edges, first, unweighted)
 
 
+def on_shortest_paths(edges: Csr, first: int, unweighted: bool, distances: Array) -> Array:
+    """Which edges end a shortest path, given each slot's distance."""
+    there = distances[edges.indices]
+    with np.errstate(over="ignore"):
+        through = distances[entry_rows(edges) + first] + (1.0 if unweighted else edges.data)
+    return (through == there) & (there < np.inf)
+
+
+def least_before(
+    edges: Csr, first: int, unweighted: bool, distances: Array, depths: Array, name: int
+) -> Array:
+    """For each slot, the least row of less depth whose edge to it is `on_shortest_paths`, or `NO_VERTEX`.
+
+    The result is int32, and calls row i `name + i`.
+    """
+    return kernels_for(edges.data, "graph_edges").least_before(
+        edges, first, unweighted, distances, depths, name
+    )
+
+
 def least_joined(a: Array, b: Array, count: int) -> Array:
     """For each of `count` slots, the least that a chain of the int32 pairs (a, b) joins it to."""
     return kernels_for(a, "graph_components").least_joined(a, b, count)
@@ -115,3 +150,8 @@ def least_joined(a: Array, b: Array, count: int) -> Array:
 def least_connected(edges: Csr, first: int) -> Array:
     """`least_joined`, for the two ends of each edge."""
     return kernels_for(edges.data, "graph_components").least_connected(edges, first)
+
+
+def number_sets(least: np.ndarray) -> int:
+    """On the host, replace each int32 slot's least partner by its set's number, and count the sets."""
+    return kernels_for(least, "graph_components").number_sets(least)

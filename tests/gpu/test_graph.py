@@ -9,6 +9,7 @@ from gpudds_kernels import graph_operations
 from gpudds_kernels.arrays import is_cuda, to_host
 from gpudds_kernels.csr import Csr
 from gpudds_kernels.cuda import graph_paths
+from tests.graph.conftest import small_graphs_are_shared  # noqa: F401
 from tests.graph.programs import FOLDS, vertex_by_vertex, whole_arrays
 from tests.graph.support import (
     assert_same_components,

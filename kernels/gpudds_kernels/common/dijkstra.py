@@ -38,7 +38,7 @@ def lower(keys: Any, heap: Any, places: Any, counts: Any, slot: int, key: float)
 
 
 @uncounted
-def _drop_nearest(keys: Any, heap: Any, places: Any, counts: Any) -> None:
+def drop_nearest(keys: Any, heap: Any, places: Any, counts: Any) -> None:
     size = counts[WAITING] - 1
     counts[WAITING] = size
     nearest, key, slot, place = heap[0], keys[size], heap[size], 0
@@ -75,7 +75,7 @@ def settle_nearest(
 ) -> None:
     """Take the nearest row off the heap, and relax its edges."""
     row, distance = heap[0] - first, keys[0]
-    _drop_nearest(keys, heap, places, counts)
+    drop_nearest(keys, heap, places, counts)
     counts[SETTLES] += 1
     for edge in range(indptr[row], indptr[row + 1]):
         slot = targets[edge]

@@ -61,3 +61,14 @@ def least_connected(edges: Csr, first: int) -> np.ndarray:
     parents = np.arange(edges.shape[1], dtype=np.uint32)
     _join_edges(edges.indices, edges.indptr, first, parents)
     return parents.view(np.int32)
+
+
+@kernel(writes("i4"))
+def number_sets(least: Any) -> int:
+    count = 0
+    for slot in range(len(least)):
+        root = np.uint32(least[slot])
+        least[slot] = count  # It stays so only at a root.
+        least[slot] = least[root]
+        count += root == slot
+    return count

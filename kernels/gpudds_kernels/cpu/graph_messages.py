@@ -20,6 +20,7 @@ LINE = 8
 """The weights in a cache line."""
 
 _AS_IS, _TIMES, _PLUS = range(3)
+_NO_ITEMS = np.empty(0)
 
 
 @kernel(reads("i4"), writes("u1"), writes("i4"))
@@ -117,7 +118,11 @@ def _push(how: int, mode: int, per_edge: Any, targets: Any, steps: Any, values: 
         _deliver(how, mode, values[row], per_edge, targets, late, out)
 
 
-def _spread(per_edge: Any, targets: Any, steps: Any, values: Any, how: int, mode: int, out: Any) -> None:
+def _spread(
+    per_edge: Any, targets: Any, steps: Any, values: Any, how: int, mode: int, start: Any, out: Any
+) -> None:
+    for slot in range(len(out)):
+        out[slot] = start
     if how == SUM and mode == _AS_IS:
         _push(SUM, _AS_IS, per_edge, targets, steps, values, out)
     elif how == SUM and mode == _TIMES:
@@ -128,24 +133,23 @@ def _spread(per_edge: Any, targets: Any, steps: Any, values: Any, how: int, mode
 
 @cache
 def _spreader(steps: np.dtype, dtype: np.dtype) -> Any:
-    return kernel(reads, reads("i4"), reads(steps), reads(dtype), types.int64, types.int64, writes(dtype))(
-        _spread
-    )
+    options = types.int64, types.int64, reads(dtype).dtype
+    return kernel(reads, reads("i4"), reads(steps), reads(dtype), *options, writes(dtype))(_spread)
 
 
 class Spreader:
     def __init__(self, edges: Csr) -> None:
-        self._targets, self._out = edges.indices, np.empty(edges.shape[1])
+        self._targets, self._slots = edges.indices, edges.shape[1]
         for dtype in (np.uint8, np.uint32):
             self._steps = np.zeros(edges.nnz, dtype)
             if _count_steps(self._steps, edges.indptr):
                 break
 
     def __call__(self, values: np.ndarray, how: int, per_edge: np.ndarray | None, added: bool) -> np.ndarray:
-        out, mode = self._out.view(values.dtype), _AS_IS if per_edge is None else _PLUS if added else _TIMES
-        (out.view(np.uint8) if how == SUM else out).fill(neutral(how, out.dtype))  # Bytes fill faster.
-        per_edge = self._out if per_edge is None else per_edge
-        _spreader(self._steps.dtype, out.dtype)(per_edge, self._targets, self._steps, values, how, mode, out)
+        out = np.empty(self._slots, values.dtype)
+        mode, items = (_AS_IS, _NO_ITEMS) if per_edge is None else (_PLUS if added else _TIMES, per_edge)
+        spread = _spreader(self._steps.dtype, out.dtype)
+        spread(items, self._targets, self._steps, values, how, mode, neutral(how, out.dtype), out)
         return out
 
 
