@@ -1,6 +1,7 @@
 import gc
 import os
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -160,3 +161,17 @@ def test_dropping_an_array_frees_its_memory():
     del data
     gc.collect()
     assert alive() is None
+
+
+@pytest.mark.parametrize("slow", [0, 7, 299])
+def test_many_tasks_keep_their_order_and_errors_wherever_they_run(slow):
+    def number(k):
+        time.sleep(0.02) if k == slow else None
+        return 1 / k if k == 0 and failing else k
+
+    with gd.use_backend("threads", workers=2, device="cpu") as backend:
+        tasks, failing = [Task(k // 150, number, (299 - k,)) for k in range(300)], False
+        assert backend.run(tasks) == list(range(299, -1, -1))
+        failing = True
+        with pytest.raises(ZeroDivisionError):
+            backend.run(tasks)

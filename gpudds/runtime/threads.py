@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import count
 from queue import SimpleQueue
+from time import perf_counter
 from typing import Any
 
 from gpudds.runtime.backend import Backend, Ref, Task
@@ -17,8 +18,15 @@ from gpudds.runtime.errors import Cancelled
 from gpudds.runtime.processes import pool_is_usable, run_in_processes
 from gpudds.runtime.thread_peers import PeerJob, run_alone
 from gpudds.runtime.worker import check_cancelled, execute, inside_worker, make_resident
+from gpudds_kernels.arrays import CPU
 
 Inbox = SimpleQueue[Callable[[], None] | None]
+
+BRIEF_SECONDS = 50e-6
+"""Threads that run tasks this brief lose more in passing the GIL back and forth than they gain."""
+
+MANY_TASKS_EACH = 64
+"""With this many tasks for each worker, it costs little to try the first one alone."""
 
 
 def _serve(inbox: Inbox) -> None:
@@ -30,6 +38,16 @@ def _serve(inbox: Inbox) -> None:
 def _stop(inboxes: dict[int, Inbox]) -> None:
     while inboxes:
         inboxes.popitem()[1].put(None)
+
+
+def _run_while_brief(tasks: Sequence[Task]) -> list[Any]:
+    """The results of the first tasks, for as long as they are brief on average. The first may be cold."""
+    results, deadline = [], perf_counter() + 4 * BRIEF_SECONDS
+    for task in tasks:
+        results.append(task.function(*task.refs))
+        if perf_counter() > (deadline := deadline + BRIEF_SECONDS):
+            break
+    return results
 
 
 class _Job(Cancellation):
@@ -100,6 +118,12 @@ class ThreadsBackend(Backend):
 
     def run(self, tasks: Sequence[Task]) -> list[Any]:
         self.check_open()
+        if len(tasks) < MANY_TASKS_EACH * self.workers or set(self.devices) != {CPU} or inside_worker():
+            return self._run_on_workers(tasks)
+        results: list[Any] = execute(CPU, _run_while_brief, (tasks,))
+        return results + self._run_on_workers(tasks[len(results) :])
+
+    def _run_on_workers(self, tasks: Sequence[Task]) -> list[Any]:
         if len(tasks) <= 1 or inside_worker():
             return [execute(self.devices[t.worker], call_within_memory, (t.function, *t.refs)) for t in tasks]
         shares: dict[int, list[int]] = {}
