@@ -17,6 +17,8 @@ CPU = "cpu"
 KERNEL_DTYPES = frozenset(map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]))
 """The types that kernels read in place. Callers convert the others a tile at a time."""
 
+_default_gpu = 0
+
 
 class Compressed:
     """The base of `csr.Csr`. Its device and namespace are those of its `data`."""
@@ -39,19 +41,50 @@ def device_of(array: Array) -> str:
 
 
 def device_namespace(device: str) -> ModuleType:
+    """NumPy or CuPy itself, to make arrays with or to hand to a user."""
     return np if device == CPU else import_module("cupy")
 
 
 def namespace(array: Array) -> ModuleType:
-    """The module, NumPy or CuPy, whose functions take `array`."""
+    """The module whose functions take `array`: NumPy, or CuPy as `cuda.like_numpy` corrects it."""
     array = array.data if isinstance(array, Compressed) else array
-    return sys.modules["cupy"] if is_cuda(array) else np
+    return import_module("gpudds_kernels.cuda.like_numpy") if is_cuda(array) else np
+
+
+def call_ufunc(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
+    """`ufunc(*inputs, **options)`, with NumPy's results on a GPU too. Use it for any that a user chose."""
+    for value in inputs:
+        if is_cuda(value):
+            return namespace(value).call_ufunc(ufunc, *inputs, **options)
+    return ufunc(*inputs, **options)
+
+
+def set_default_gpu(ordinal: int) -> None:
+    """Choose where a thread starts that has not used CUDA yet.
+
+    CUDA's own choice is GPU 0. Going back there after a call would leave a context of some hundred megabytes
+    on that card for each process, or fail if the card is another job's.
+    """
+    global _default_gpu
+    _default_gpu = ordinal
+
+
+def on_current_gpu(array: np.ndarray) -> Array:
+    """A copy of a host array on this thread's GPU."""
+    return to_device(array, f"cuda:{_cuda_in_this_thread().Device().id}")
+
+
+def _cuda_in_this_thread() -> ModuleType:
+    cuda = import_module("cupy").cuda
+    if _default_gpu and not cuda.driver.ctxGetCurrent():
+        cuda.Device(_default_gpu).use()
+    return cuda
 
 
 @contextmanager
 def _on_gpu(ordinal: int) -> Iterator[None]:
     # Each thread has a current stream of its own, so only a wait orders this one's work with the others'.
-    with import_module("cupy").cuda.Device(ordinal) as gpu:
+    with _cuda_in_this_thread().Device(ordinal) as gpu:
         gpu.synchronize()
         yield
         gpu.synchronize()

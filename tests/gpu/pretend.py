@@ -10,6 +10,7 @@ import pytest
 
 import gpudds_kernels.cuda
 from gpudds.runtime import devices
+from gpudds_kernels import arrays
 from gpudds_kernels.cuda import compiler, launch
 from gpudds_kernels.cuda.probe import Gpus
 from tests.gpu import executor, standin
@@ -61,6 +62,8 @@ def _probe(turn=None, trial=True):
 
 
 def _forget_devices():
+    standin.Device(0).use()
+    standin.contexts.clear()
     launch._load.cache_clear()
     launch.multiprocessors.cache_clear()
 
@@ -84,6 +87,7 @@ def pretend_gpus():
             if hasattr(module, "cupy"):
                 patch.setattr(module, "cupy", standin.cupy)
         patch.setattr(launch, "_binary", _binary)
+        patch.setattr(arrays, "_default_gpu", 0)
         patch.setattr(devices, "probe_gpus", _probe)
         _forget_devices()
         try:

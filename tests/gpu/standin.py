@@ -2,7 +2,7 @@
 
 It refuses implicit conversion to the host, host operands, operands that are not on the current device, and
 any name or keyword that the real CuPy lacks. Names that NumPy and CuPy share need no code here; for any
-other, add it to `namespace` or to `tests.gpu.pretend`.
+other, add it to `namespace` or to `tests.gpu.pretend`. `tests.gpu.differences` has the results that differ.
 """
 
 import inspect
@@ -17,6 +17,9 @@ import cupy as real_cupy
 import numpy as np
 from cupy.random import Generator
 
+from tests.gpu import differences
+from tests.gpu.differences import DIFFERENCES
+
 DEVICES = 2
 
 _UPLOADS = {"array", "asarray", "asanyarray"}
@@ -27,9 +30,13 @@ _VIEWS = {"atleast_1d", "atleast_2d", "broadcast_to", "squeeze", "swapaxes", "tr
 allocations = weakref.WeakValueDictionary()
 """Each live allocation, by the `ptr` of a view of it that has been asked for one."""
 
+contexts = set()
+"""The devices on which the process has a context. Making a device current creates one."""
+
 
 class _Current(threading.local):
     device = 0
+    has_context = False
 
 
 _current = _Current()
@@ -50,15 +57,19 @@ class Device:
     def __eq__(self, other):
         return isinstance(other, Device) and self.id == other.id
 
-    def __enter__(self):
+    def use(self):
         if not 0 <= self.id < DEVICES:
             raise RuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
-        self._outer.append(_current.device)
-        _current.device = self.id
+        _current.device, _current.has_context = self.id, True
+        contexts.add(self.id)
         return self
 
+    def __enter__(self):
+        self._outer.append(_current.device)
+        return self.use()
+
     def __exit__(self, *exception):
-        _current.device = self._outer.pop()
+        Device(self._outer.pop()).use()
 
     def synchronize(self):
         pass
@@ -117,20 +128,23 @@ def _call(name, function, real, *arguments, **options):
     options = {key: _unwrap(value, found) for key, value in options.items()}
     if not found and name not in _CREATORS and not isinstance(function, np.ufunc):
         raise TypeError(f"cupy.{name} needs a device array")
-    if name == "dot" and "out" in options and not options["out"].flags.c_contiguous:
-        raise ValueError("Output array must be C-contiguous")
-    if name == "partition" and np.isnan(arguments[0]).any():
-        raise ValueError("CuPy's partition can misplace values when there is a NaN")
-    if name in ("searchsorted", "digitize", "isin") and {a.dtype.name for a in found} == {"int64", "uint64"}:
-        raise TypeError(f"CuPy's {name} would compare signed values as unsigned")
     with np.errstate(all="ignore"):
-        result = function(*arguments, **options)
+        result = DIFFERENCES.get(name, operator.call)(function, *arguments, **options)
     if name in ("empty", "empty_like"):
         result.reshape(-1, order="A").view(np.uint8)[:] = 0xFF  # NaN, for a float.
     if name in _VIEWS or (name in ("reshape", "ravel") and np.may_share_memory(result, found[0].hidden)):
         return _wrap(result, found[0].device.id, found)
     _check_current(found)
-    return _wrap(result, _current.device, found)
+    axis = options.get("axis", arguments[1] if len(arguments) > 1 else None)
+    return _wrap(_in_order(name, result, axis, found), _current.device, found)
+
+
+def _in_order(name, result, axis, operands):
+    if isinstance(result, tuple):
+        return tuple(_in_order(name, item, axis, operands) for item in result)
+    if not isinstance(result, np.ndarray) or any(np.may_share_memory(result, x.hidden) for x in operands):
+        return result
+    return differences.laid_out(name, result, axis) if result.size else result
 
 
 class ndarray:
@@ -196,18 +210,22 @@ class ndarray:
 
     def __getitem__(self, index):
         found = []
-        result = self.hidden[_unwrap(index, found, host_allowed=True)]
+        result = differences.read(self.hidden, _unwrap(index, found, host_allowed=True))
         if isinstance(result, np.ndarray) and result.size and not np.may_share_memory(result, self.hidden):
             _check_current([self, *found])
+            result = np.asarray(result, order="C")
         return _wrap(result, self._device)
 
     def __setitem__(self, index, value):
         found = [self]
-        self.hidden[_unwrap(index, found, host_allowed=True)] = _unwrap(value, found)
+        differences.write(self.hidden, _unwrap(index, found, host_allowed=True), _unwrap(value, found))
         _check_current(found)
 
     def __repr__(self):
         return f"<pretend cuda:{self._device} {self.hidden!r}>"
+
+    def __reduce__(self):
+        return _unpickled, (self.get("A"),)
 
     def get(self, order="C"):
         return self.hidden.copy(order)
@@ -228,6 +246,10 @@ class ndarray:
 
     def copy(self, order="C"):
         return ndarray(self.hidden.copy(order), _current.device)
+
+
+def _unpickled(values):
+    return ndarray(values, Device().use().id)
 
 
 def _add_operators():
@@ -302,6 +324,10 @@ def _from_dlpack(array):
     return ndarray(hidden, array.__dlpack_device__()[1])
 
 
+_driver = namespace(
+    real_cupy.cuda.driver, None, ctxGetCurrent=lambda: _current.has_context, get_build_version=lambda: 13000
+)
+
 cupy = namespace(
     real_cupy,
     np,
@@ -311,7 +337,8 @@ cupy = namespace(
     get_default_memory_pool=lambda: SimpleNamespace(free_bytes=int, free_all_blocks=lambda: None),
     linalg=namespace(real_cupy.linalg, np.linalg),
     random=namespace(real_cupy.random, None, default_rng=_generator),
-    cuda=namespace(real_cupy.cuda, None, Device=Device, memory=real_cupy.cuda.memory),
+    cuda=namespace(real_cupy.cuda, None, Device=Device, memory=real_cupy.cuda.memory, driver=_driver),
+    __version__=real_cupy.__version__,
 )
 
 

@@ -58,3 +58,22 @@ def test_a_peer_is_not_run_again(card, pretend):
     with pytest.raises(MemoryError, match="Out of memory"):
         gd.bsp.run(program)
     assert card.asked == [0]
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        MemoryError("std::bad_alloc"),
+        RuntimeError("CUDA_ERROR_OUT_OF_MEMORY: out of memory"),
+        RuntimeError("CUBLAS_STATUS_ALLOC_FAILED"),
+    ],
+    ids=["sort", "loading a kernel", "cuBLAS"],
+)
+def test_a_shortage_outside_the_pool_counts_too(card, monkeypatch, error):
+    def fail(*arguments):
+        raise error
+
+    monkeypatch.setattr(gram, "shifted_gram", fail)
+    with pytest.raises(gd.DeviceMemoryError, match=str(error)):
+        gd.cov(X)
+    assert card.frees == 4

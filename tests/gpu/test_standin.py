@@ -41,3 +41,25 @@ def test_devices_do_not_mix(pretend):
 
 def test_new_memory_is_not_zero(pretend):
     assert np.isnan(pretend.empty((2, 3), order="F").get()).all()
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda cp, x: x[cp.asarray([3])],
+        lambda cp, x: x.take(cp.asarray([-4])),
+        lambda cp, x: x.__setitem__(slice(1, None), x[:-1]),
+        lambda cp, x: cp.bincount(cp.arange(3), x),
+        lambda cp, x: cp.partition(x * np.nan, 1),
+        lambda cp, x: cp.arange(3) ** -1,
+    ],
+)
+def test_what_cupy_gets_wrong_in_silence_is_refused(pretend, misuse):
+    with pytest.raises(AssertionError, match="CuPy"):
+        misuse(pretend, pretend.ones(3))
+
+
+def test_new_arrays_have_cupys_order_of_memory(pretend):
+    x = pretend.ones((3, 2), order="F")
+    assert all(new.flags.c_contiguous for new in (x + 1, x[:, [0, 1]], pretend.concatenate([x, x])))
+    assert all(new.flags.fnc for new in (x.astype(int), pretend.linalg.qr(x)[0], x.copy().cumsum(axis=0)))

@@ -5,6 +5,7 @@ import cupy
 from gpudds_kernels.arrays import Array
 from gpudds_kernels.cuda import compiler as gpu
 from gpudds_kernels.cuda.launch import Pointer, ceil_div, kernel, multiprocessors
+from gpudds_kernels.cuda.like_numpy import cumsum
 from gpudds_kernels.cuda.partials import add_partials
 
 THREADS = 128
@@ -60,4 +61,4 @@ def column_sums(x: Array, origin: Array | None, skip_nan: bool) -> Array:
 
 def add_down(x: Array) -> None:
     with x.device:
-        x[...] = x.cumsum(axis=0, dtype=x.dtype)
+        x[...] = cumsum(x, axis=0, dtype=x.dtype)

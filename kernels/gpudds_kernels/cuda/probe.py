@@ -1,4 +1,4 @@
-"""Find the GPUs that can run our kernels. With no driver, this imports nothing."""
+"""Find the GPUs that can run our kernels. With no driver, this imports neither CuPy nor Numba."""
 
 import ctypes
 import os
@@ -7,8 +7,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from gpudds_kernels.arrays import activated, set_default_gpu
+
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 OLDEST_CUDA = 12
+OLDEST_CUPY = "14.2.0"
+"""Earlier ones have no sparse arrays, and until 14.1 a sort that ran out of memory went on regardless."""
 
 _NO_GPU = (34, 100)
 """What `cuInit` returns from the toolkit's stub library, and from a driver with no visible device."""
@@ -66,6 +72,8 @@ def _software_problem(driver_cuda: int) -> str | None:
             import_module(module)
         except Exception as error:  # A broken installation fails in many ways.
             return f"{name} cannot be imported ({_describe(error)}); {install}"
+    if np.lib.NumpyVersion(version := import_module("cupy").__version__) < OLDEST_CUPY:
+        return f"CuPy {version} is too old, as gpudds needs {OLDEST_CUPY}; {install}"
     # Unlike the calls that report the runtime's version, this one works under an older driver.
     built_for = import_module("cupy").cuda.driver.get_build_version() // 1000
     if built_for > driver_cuda:
@@ -83,7 +91,7 @@ def _trial_problem(ordinal: int) -> str | None:
 
         from gpudds_kernels.cuda.partials import add_partials
 
-        with cupy.cuda.Device(ordinal):
+        with activated(f"cuda:{ordinal}"):
             sums = add_partials(cupy.arange(6.0).reshape(3, 2)).get().tolist()
     except Exception as error:
         return f"GPU {ordinal} cannot compile or launch a kernel ({_describe(error)})"
@@ -112,13 +120,18 @@ def probe_gpus(*, turn: int | None = None, trial: bool = True) -> Gpus:
         return Gpus((), False, none)
     if problem := _software_problem(_ask(driver.cuDriverGetVersion) // 1000):
         return Gpus((), True, problem)
-    usable, problems = [], []
+    usable: list[int] = []
+    problems = []
     for step in range(count):
         ordinal = (step + (turn or 0)) % count
+        if trial and not usable:
+            set_default_gpu(ordinal)
         if trial and (problem := _trial_problem(ordinal)):
             problems.append(problem)
             continue
         usable.append(ordinal)
         if turn is not None:
             break
+    if not usable:
+        set_default_gpu(0)
     return Gpus(tuple(usable), True, "; ".join(problems) or None)

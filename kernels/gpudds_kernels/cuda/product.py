@@ -4,11 +4,16 @@ import cupy
 
 from gpudds_kernels.arrays import Array
 
+MOST_ROWS = 65535 * 128
+"""CuPy's integer product gives each 128 rows a place along a side of the grid that has 65,535."""
+
 
 def tall_product(a: Array, b: Array, out: Array) -> None:
     with a.device:
         b = b.astype(out.dtype, copy=False)
-        if out.flags.c_contiguous:
-            cupy.dot(a, b, out=out)
-        else:
-            out[...] = a @ b
+        for start in range(0, len(a), MOST_ROWS):
+            rows = slice(start, start + MOST_ROWS)
+            if out.flags.c_contiguous:
+                cupy.dot(a[rows], b, out=out[rows])
+            else:
+                out[rows] = a[rows] @ b

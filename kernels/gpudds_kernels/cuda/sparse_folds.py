@@ -98,6 +98,4 @@ def deviations(x: Csr, axis: int, centres: Array) -> Array:
 
 
 def column_lengths(x: Csr) -> Array:
-    if not x.nnz:  # CuPy's bincount needs a largest value.
-        return cupy.zeros(x.shape[1], np.int64)
     return cupy.bincount(x.indices, minlength=x.shape[1])

@@ -12,6 +12,7 @@ from numba.extending import register_jitable
 from gpudds_kernels.arrays import Array
 from gpudds_kernels.cuda import compiler as gpu
 from gpudds_kernels.cuda.launch import Kernel, Pointer, ceil_div
+from gpudds_kernels.cuda.like_numpy import cumsum
 from gpudds_kernels.supersteps import MATH, Fault, Fold, Source, defined, indented
 
 THREADS = 256
@@ -82,10 +83,7 @@ class Card:
         return reduce(_summed(fold, operand), dtype=fold.dtype).get()[()]
 
     def sums(self, fold: Fold, operand: Array, folded: None) -> Array:
-        if fold.dtype == "float64":
-            # A flat scan goes to CUB, whose order of additions varies between runs.
-            return cupy.cumsum(operand.reshape(1, len(operand)), axis=1, dtype=fold.dtype)[0]
-        return cupy.cumsum(_summed(fold, operand), dtype=fold.dtype)
+        return cumsum(_summed(fold, operand), dtype=fold.dtype)
 
     def fault(self, *, wait: bool) -> Fault | None:
         fault = Fault(*self._fault.tolist()) if wait else None
