@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from functools import lru_cache
 from math import prod
 from typing import Any
@@ -43,8 +43,8 @@ def as_table(data: Any) -> tuple[Any, bool]:
     return (table.to_frame(), True) if isinstance(table, nw.Series) else (table, False)
 
 
-def check_columns_exist(wanted: Sequence[Hashable], names: Sequence[Hashable]) -> None:
-    known = set(names)
+def check_columns_exist(wanted: Iterable[Hashable], names: Collection[Hashable]) -> None:
+    known = names if isinstance(names, dict) else set(names)
     if missing := [name for name in wanted if name not in known]:
         raise ValueError(f"the data has no column {', '.join(map(repr, missing))}; it has {list(names)}")
 

@@ -1,5 +1,6 @@
 """Read many small shards as a few larger ones, since each shard's summary has a fixed cost."""
 
+from collections.abc import Callable
 from typing import Any
 
 from gpudds.containers.darray import DArray
@@ -30,8 +31,8 @@ def _stacked(*shards: Any) -> Any:
     return shards[0] if len(shards) == 1 else _Stacked(*shards)
 
 
-def grouped(sharded: Sharded, columns: int) -> Sharded:
-    """The same dense rows, with runs of small shards read as one.
+def grouped(sharded: Sharded, columns: int, join: Callable[..., Any] = _stacked) -> Sharded:
+    """The same rows, with runs of small shards read as one. Those of dense arrays need no `join`.
 
     The runs depend on the sizes alone, so the bits of a result do not depend on the workers. Where a run
     straddles two workers, its few small shards travel to the first.
@@ -42,7 +43,7 @@ def grouped(sharded: Sharded, columns: int) -> Sharded:
     ):
         return sharded
     owners = tuple(sharded.owners[group.start] for group in groups)
-    tasks = [Task(owner, _stacked, sharded.refs[group]) for owner, group in zip(owners, groups, strict=True)]
+    tasks = [Task(owner, join, sharded.refs[group]) for owner, group in zip(owners, groups, strict=True)]
     return Sharded(sharded.backend, sharded.backend.keep(tasks), tuple(sum(sizes[g]) for g in groups), owners)
 
 

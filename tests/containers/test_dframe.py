@@ -1,12 +1,15 @@
+import pickle
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import gpudds as gd
 from gpudds.containers import lazy
+from gpudds.containers.tables import rows
 from gpudds.runtime.tiles import as_array
 from tests.support import assert_same, layouts
 
@@ -28,6 +31,7 @@ TABLE = pd.DataFrame(
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     monkeypatch.setattr(lazy, "BLOCK_BYTES", 400)
+    monkeypatch.setattr(rows, "LEAST_GATHERED_VALUES", 100)
 
 
 def assert_frame(frame, expected):
@@ -46,6 +50,8 @@ def test_selection_and_filters_match_pandas(shards):
     assert_frame(frame.assign(y=frame["x"] * 2, h=TABLE.g), TABLE.assign(y=TABLE.x * 2, h=TABLE.g))
     assert_frame(frame.rename({"x": "y"}).drop("n"), TABLE.rename(columns={"x": "y"}).drop(columns="n"))
     pd.testing.assert_frame_equal(frame.head(3), TABLE.head(3))
+    pd.testing.assert_frame_equal(frame.tail(33), TABLE.tail(33).reset_index(drop=True))
+    assert frame[frame["x"] > 9].collect().shape == frame.head(0).shape == (0, 6)
     assert_same(frame["n"], TABLE.n)
 
 
@@ -92,6 +98,8 @@ def test_conditions_on_dates_text_and_categories():
     assert_same(frame["size"].isin(["high"]), [False, True, False])
     assert_same(frame["size"] != "low", [False, True, True])
     assert_same(frame["s"].isna(), [False, True, False])
+    ids = gd.dframe({"id": np.array([0, 2**63, 2**64 - 1], np.uint64)})
+    assert [len(ids.filter([("id", ">", least)])) for least in (-1, 5, 2**63)] == [3, 2, 1]
     for by_label in (
         lambda: frame["size"] < "high",
         lambda: frame.filter([("size", ">=", "low")]),
@@ -100,6 +108,40 @@ def test_conditions_on_dates_text_and_categories():
     ):
         with pytest.raises(TypeError, match=r"column 's(ize)?'"):
             by_label()
+
+
+@pytest.mark.parametrize(
+    "triples",
+    [
+        [("holes", "!=", 0.5), ("n", "in", [1, 2, -3])],
+        [[("g", "not in", ["a"]), ("x", "<=", 0)], [("kind", "in", {"u"}), ("flag", "=", True)]],
+        [("n", ">", 0.5), ("holes", "not in", [1])],
+    ],
+)
+def test_listed_conditions_are_arrows(triples):
+    table = pa.table(TABLE)
+    expected = table.filter(pq.filters_to_expression(triples))
+    assert 0 < len(expected) < 60
+    for condition in (triples, pq.filters_to_expression(triples)):
+        assert gd.dframe(table, 3).filter(condition).to_arrow().to_pydict() == expected.to_pydict()
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i4", "?"])
+@pytest.mark.parametrize("columns", [[0, 1, 2, 3], [1, 3], [3, 2], [0, 1, 3], [2, 2], [2]])
+def test_a_matrix_comes_back_from_a_frame(dtype, columns):
+    x, names = (9 * RNG.random((60, 4))).astype(int).astype(dtype), list(map(str, columns))
+    for source in (pd.DataFrame(x), gd.asarray(x, 3)):
+        frame = gd.dframe(source, (7, 0, 53))
+        assert_same(frame[3:].to_darray(names), x[3:, columns])
+        assert_same(frame[x[:, 0] > 0].to_darray(names), x[x[:, 0] > 0][:, columns])
+        assert frame.to_darray(names).dtype == dtype
+
+
+def test_a_single_block_is_not_copied(backend):
+    table = pd.DataFrame(RNG.random((60, 4)))
+    if backend.shares_memory and set(backend.devices) == {"cpu"}:
+        assert np.shares_memory(gd.dframe(table, 2).to_darray().sharded.refs[1], table.to_numpy())
+    assert len(pickle.dumps(gd.dframe(table, 1).to_arrow())) < 2 * table.to_numpy().nbytes
 
 
 def test_arrays_become_columns_without_a_gather(monkeypatch):

@@ -108,6 +108,7 @@ BAD = {
     "pandas text": (lambda: pd.DataFrame({**COLUMNS, "b": "7"}), TypeError, "column 'b'"),
     "pandas categories": (lambda: pd.DataFrame(COLUMNS).astype({"b": "category"}), TypeError, "column 'b'"),
     "Polars text": (lambda: polars({**COLUMNS, "b": ["x"] * 40}), TypeError, "column 'b'"),
+    "a repeated name": (lambda: pd.DataFrame(X, columns=list("aba")), ValueError, "names.*\\s.*'a'"),
     "NaN": (lambda: with_value(np.nan), ValueError, r"missing value \(NaN\) at row 17, column 1"),
     "None": (lambda: with_value(None, object), ValueError, "missing value .* row 17, column 1"),
     "infinity": (lambda: gd.asarray(with_value(-np.inf), 5), ValueError, r"\(-inf\) at row 17, column 1"),

@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from functools import cache
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpudds.containers.frames import as_table, is_frame
+from gpudds.containers.frames import as_table, is_frame, is_one_block, is_pandas, is_plain
 from gpudds.runtime.errors import require
 from gpudds_kernels.arrays import is_cuda, to_host
 
@@ -26,6 +27,22 @@ pa: Any = _Deferred("pyarrow")
 pc: Any = _Deferred("pyarrow.compute")
 pq: Any = _Deferred("pyarrow.parquet")
 ds: Any = _Deferred("pyarrow.dataset")
+
+Kinds: TypeAlias = Mapping[str, Any]
+"""Columns' Arrow types, by name and in order. A schema is slow to look into."""
+
+LEAST_THREADED_VALUES = 1 << 18
+
+
+def kinds_of(schema: Any) -> dict[str, Any]:
+    return dict(zip(schema.names, schema.types, strict=True))
+
+
+def type_name(kind: Any) -> str:
+    if pa.types.is_dictionary(kind):
+        return "category"
+    names = {"double": "float64", "float": "float32", "halffloat": "float16"}
+    return names.get(text := str(kind), text.replace("large_", "").replace("item: ", ""))
 
 
 def is_table(data: Any) -> bool:
@@ -61,8 +78,15 @@ def decoded(column: Any) -> Any:
     return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
 
 
+@cache
+def _simple_ids() -> set[int]:
+    return {pa.from_numpy_dtype(code).id for code in "?bhiqBHIQefd"} | {pa.large_string().id}
+
+
 def plain_type(kind: Any) -> Any:
     """One spelling for types that hold the same values. Arrow's kernels do not all take view types."""
+    if kind.id in _simple_ids():
+        return kind
     types = pa.types
     if types.is_string(kind) or types.is_string_view(kind):
         return pa.large_string()
@@ -83,15 +107,17 @@ def conformed(table: Any, schema: Any) -> Any:
     """The columns of `schema`, in its order and types."""
     if table.schema.equals(schema):
         return table
-    columns = [table[field.name] for field in schema]
-    return pa.Table.from_arrays([c.cast(f.type) for c, f in zip(columns, schema, strict=True)], schema=schema)
+    columns = table.select(schema.names).columns
+    pairs = zip(columns, schema.types, strict=True)
+    return pa.Table.from_arrays([c if c.type == kind else c.cast(kind) for c, kind in pairs], schema=schema)
 
 
 def check_distinct(names: Sequence[str]) -> None:
     if not names:
         raise ValueError("a frame needs at least one column")
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"a frame's columns need distinct names, but {repeated[0]!r} is repeated")
+    if len(set(names)) < len(names):
+        [(repeated, _)] = Counter(names).most_common(1)
+        raise ValueError(f"a frame's columns need distinct names, but {repeated!r} is repeated")
 
 
 def common_schema(
@@ -142,6 +168,48 @@ def to_column(name: str, values: Any) -> Any:
     return _of_one_type(name, values)
 
 
+def plain_column(name: str, values: Any) -> Any:
+    column = to_column(name, values)
+    return column if (kind := plain_type(column.type)) == column.type else column.cast(kind)
+
+
+def cut(array: Any, count: int) -> list[Any]:
+    """`count` equal runs of an array. Where it can, each has its own buffer, and so pickles alone."""
+    kind, rows = array.type, len(array) // count
+    if count == 1 or not rows or array.null_count or not pa.types.is_primitive(kind) or kind.bit_width < 8:
+        return [array.slice(j * rows, rows) for j in range(count)]
+    buffer, size, first = array.buffers()[1], rows * kind.byte_width, array.offset * kind.byte_width
+    return [
+        pa.Array.from_buffers(kind, rows, [None, buffer.slice(first + j * size, size)]) for j in range(count)
+    ]
+
+
+def matrix_columns(matrix: np.ndarray) -> list[Any]:
+    """A matrix's columns, cut from one buffer. That is the matrix's own, if it is in Fortran order."""
+    return cut(to_column("", matrix.ravel("F")), matrix.shape[1])
+
+
+def _has_nan(values: np.ndarray) -> bool:
+    return values.dtype.kind == "f" and values.size > 0 and bool(np.isnan(values.min()))
+
+
+def _pandas_column(name: str, column: Any) -> Any:
+    """NaN becomes null. NumPy finds out whether there is any ten times as fast as Arrow."""
+    if not is_plain(column.dtype) or _has_nan(values := column.to_numpy()):
+        return _of_one_type(name, column)
+    return to_column(name, values)
+
+
+def _of_pandas(frame: Any) -> Any:
+    names, dtypes = list(map(str, frame.columns.tolist())), set(frame.dtypes.tolist())
+    if len(dtypes) == 1 and is_plain(dtype := dtypes.pop()):
+        cheap = frame.size < LEAST_THREADED_VALUES // 16 or is_one_block(frame, dtype)
+        if cheap and not _has_nan(matrix := frame.to_numpy()):
+            return pa.Table.from_arrays(matrix_columns(matrix), names)
+    columns = [_pandas_column(name, column) for name, (_, column) in zip(names, frame.items(), strict=True)]
+    return pa.Table.from_arrays(columns, names)
+
+
 def to_table(data: Any) -> tuple[Any, str]:
     """`data` as an Arrow table, and the library in whose tables results go back."""
     library = "pandas"
@@ -154,21 +222,26 @@ def to_table(data: Any) -> tuple[Any, str]:
                     f"column {name!r} has {len(column)} rows, but column {names[0]!r} has {len(columns[0])}"
                 )
         table = pa.table(columns, names=names)
+    elif is_pandas(data):
+        table = _of_pandas(data)
+    elif isinstance(data, pa.Table):
+        table, library = data, "pyarrow"
     elif is_frame(data):
         frame = as_table(data)[0]
         library = str(frame.implementation)
-        if library == "pandas":
-            pairs = [(str(name), column) for name, column in frame.to_native().items()]
-            table = pa.table([_of_one_type(*pair) for pair in pairs], names=[name for name, _ in pairs])
-        else:
-            table = frame.to_arrow()
+        table = _of_pandas(frame.to_native()) if library == "pandas" else frame.to_arrow()
     else:
         raise TypeError(
             f"a frame is made from a pandas, Polars or Arrow table or a dict of columns, "
             f"not {type(data).__name__}"
         )
-    check_distinct(table.column_names)
-    return conformed(table.replace_schema_metadata(), plain_schema(table.schema)), library
+    schema = table.schema
+    check_distinct(schema.names)
+    table = table.replace_schema_metadata() if schema.metadata else table
+    simple = _simple_ids()
+    if all(field.nullable and field.type.id in simple for field in schema):
+        return table, library
+    return conformed(table, plain_schema(schema)), library
 
 
 def from_table(table: Any, library: str) -> Any:
@@ -177,7 +250,7 @@ def from_table(table: Any, library: str) -> Any:
     if library == "polars":
         return require("polars", "dev").from_arrow(table)
     pandas = require("pandas", "io")
-    frame = table.to_pandas()
+    frame = table.to_pandas(use_threads=table.num_rows * table.num_columns >= LEAST_THREADED_VALUES)
     for name, column in zip(table.column_names, table.columns, strict=True):
         # By default these would become floats, which cannot hold 64-bit ids.
         if column.null_count and (pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)):

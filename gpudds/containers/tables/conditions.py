@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,38 +10,97 @@ from gpudds.bsp.mapping import map_keep
 from gpudds.containers.darray import DArray
 from gpudds.containers.frames import check_columns_exist
 from gpudds.containers.tables import arrow
-from gpudds.containers.tables.arrow import pa, pc
+from gpudds.containers.tables.arrow import Kinds, pa, pc
 from gpudds.containers.tables.rows import Rows
+from gpudds.runtime.arguments import checked_choice
 from gpudds.runtime.sharded import Distributed, Sharded
 from gpudds.runtime.worker import make_resident
 
+Test: TypeAlias = Callable[[Rows], np.ndarray]
+"""Gives a flag for each row of a shard."""
 
-class Test(NamedTuple):
-    """`truth` gives a flag for each row of a batch of the columns `names`."""
+COMPARISONS = {
+    "==": "equal",
+    "=": "equal",
+    "!=": "not_equal",
+    "<": "less",
+    "<=": "less_equal",
+    ">": "greater",
+    ">=": "greater_equal",
+}
 
-    names: Sequence[str]
-    truth: Callable[[Any], Any]
 
-
-def comparable(schema: Any, name: str, operator: str, value: Any) -> Any:
+def _comparable(name: str, kind: Any, operator: str, value: Any) -> Any:
     """`value`, in a form that Arrow compares with that column as pandas would."""
-    check_columns_exist([name], schema.names)
-    kind = schema.field(name).type
     if isinstance(value, Distributed):
         raise TypeError(f"column {name!r} can be compared with a value, not with a {type(value).__name__}")
     if operator[0] in "<>" and arrow.is_ordered_category(kind):
         raise TypeError(f'column {name!r} holds ordered categories; choose them with isin or "in"')
     if isinstance(value, str) and (pa.types.is_timestamp(kind) or pa.types.is_date(kind)):
         return pa.scalar(value).cast(kind)
-    return value.astype("M8[s]") if isinstance(value, np.datetime64) and value.dtype == "M8[D]" else value
-
-
-def from_triples(schema: Any, triples: Sequence[Any]) -> Any:
-    """A list of `(column, operator, value)` that must all hold, or a list of such lists."""
-    groups = [triples] if isinstance(triples[0][0], str) else triples
-    return arrow.pq.filters_to_expression(
-        [[(name, op, comparable(schema, name, op, value)) for name, op, value in group] for group in groups]
+    if isinstance(value, np.datetime64) and value.dtype == "M8[D]":
+        return value.astype("M8[s]")
+    whole = isinstance(value, int | np.integer) and not isinstance(value, bool | np.timedelta64)
+    if whole and pa.types.is_uint64(kind):  # Arrow would cast the column to int64.
+        return pa.scalar(int(value), pa.decimal128(38, 0) if value < 0 else kind)
+    return (
+        pa.scalar(float(value), kind)
+        if whole and abs(value) < 1 << 24 and pa.types.is_float32(kind)
+        else value
     )
+
+
+def _flags(names: Sequence[str], truth: Callable[[Any], Any], missing: bool, rows: Rows) -> np.ndarray:
+    mask = np.empty(rows.length, bool)
+    for start, batch in rows.batches(names):
+        flags = truth(batch)
+        mask[start : start + len(batch)] = (
+            flags.fill_null(missing) if flags.null_count else flags
+        ).to_numpy()
+    return mask
+
+
+def _called(function: str, arguments: Sequence[Any], batch: Any) -> Any:
+    return getattr(pc, function)(batch.column(0), *arguments)
+
+
+def of_column(name: str, kind: Any, function: str, *arguments: Any, missing: bool = False) -> Test:
+    """Arrow's `function` of a column. That is several times as fast as an expression."""
+    try:
+        getattr(pc, function)(pa.nulls(1, kind), *arguments)
+    except (pa.ArrowException, TypeError) as error:
+        raise TypeError(f"column {name!r} cannot be compared with that: {error}") from None
+    return partial(_flags, [name], partial(_called, function, arguments), missing)
+
+
+def _negated(test: Test, rows: Rows) -> np.ndarray:
+    return ~test(rows)
+
+
+def comparison(kinds: Kinds, name: str, operator: str, value: Any, *, missing: bool = False) -> Test:
+    """`missing` is the flag of a row that has no value."""
+    check_columns_exist([name], kinds)
+    kind = kinds[name]
+    if checked_choice("an operator", operator, [*COMPARISONS, "in", "not in"]) in COMPARISONS:
+        value = _comparable(name, kind, operator, value)
+        return of_column(name, kind, COMPARISONS[operator], value, missing=missing)
+    listed, labels = [value] if isinstance(value, str) else list(value), arrow.decoded_type(kind)
+    own = None if listed and arrow.is_number(labels) and not pa.types.is_uint64(labels) else labels
+    test = of_column(name, kind, "is_in", pa.array(listed, own))
+    return test if operator == "in" else partial(_negated, test)
+
+
+def _joined(join: np.ufunc, tests: Sequence[Test], rows: Rows) -> np.ndarray:
+    return reduce(join, (test(rows) for test in tests))
+
+
+def of_triples(kinds: Kinds, triples: Sequence[Any]) -> Test:
+    """A list of `(column, operator, value)` that must all hold, or a list of such lists."""
+    groups = [triples] if triples[0] and isinstance(triples[0][0], str) else triples
+    if not all(groups) or any(len(triple) != 3 for group in groups for triple in group):
+        raise ValueError(f"a filter's conditions must each be (column, operator, value), not {triples!r}")
+    tests = [[comparison(kinds, *triple) for triple in group] for group in groups]
+    return partial(_joined, np.logical_or, [partial(_joined, np.logical_and, group) for group in tests])
 
 
 def _columns_read(condition: Any, schema: Any) -> list[str]:
@@ -64,38 +123,24 @@ def _of_expression(condition: Any, batch: Any) -> Any:
 
 
 def of_expression(schema: Any, condition: Any) -> Test:
-    return Test(_columns_read(condition, schema), partial(_of_expression, condition))
+    return partial(_flags, _columns_read(condition, schema), partial(_of_expression, condition), False)
 
 
-def _of_column(function: str, arguments: Sequence[Any], missing: bool, batch: Any) -> Any:
-    return getattr(pc, function)(batch.column(0), *arguments).fill_null(missing)
-
-
-def of_column(schema: Any, function: str, *arguments: Any, missing: bool = False) -> Test:
-    """Arrow's `function` of the only column. That is several times as fast as an expression."""
-    test = Test(schema.names, partial(_of_column, function, arguments, missing))
-    try:
-        test.truth(pa.table([pa.nulls(1, schema.types[0])], schema.names))
-    except (pa.ArrowException, TypeError) as error:
-        raise TypeError(f"column {schema.names[0]!r} cannot be compared with that: {error}") from None
-    return test
-
-
-def _complete(batch: Any) -> Any:
-    columns = map(arrow.missing_as_null, batch.columns)
-    present = [column.is_valid() for column in columns if column.null_count]
-    return reduce(pc.and_, present) if present else pa.repeat(True, len(batch))
+def _complete(names: Sequence[str], rows: Rows) -> np.ndarray:
+    mask = np.ones(rows.length, bool)
+    for start, batch in rows.held(names):
+        for column in map(arrow.missing_as_null, batch.vectors(names).suspects()):
+            if column.null_count:
+                mask[start : start + batch.length] &= column.is_valid().to_numpy()
+    return mask
 
 
 def none_missing(names: Sequence[str]) -> Test:
-    return Test(names, _complete)
+    return partial(_complete, names)
 
 
 def _evaluated(test: Test, resident: bool, rows: Rows, first: int) -> Any:
-    mask = np.empty(rows.length, bool)
-    for start, batch in rows.batches(test.names):
-        mask[start : start + len(batch)] = test.truth(batch).fill_null(False).to_numpy(zero_copy_only=False)
-    return make_resident(mask) if resident else mask
+    return make_resident(test(rows)) if resident else test(rows)
 
 
 def mask_of(sharded: Sharded, test: Test, *, resident: bool) -> DArray:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,12 +16,14 @@ from gpudds.containers.darray import DArray
 from gpudds.containers.display import html_summary, text_summary
 from gpudds.containers.frames import check_columns_exist
 from gpudds.containers.layout import Shards, shard_sizes, spans
+from gpudds.containers.lazy import overlaps
 from gpudds.containers.pieces import HasParts, on_each, placed, recut, within
-from gpudds.containers.tables import arrow, conditions, groupby, numbers
-from gpudds.containers.tables.arrow import pa, pc
-from gpudds.containers.tables.rows import Held, Rows, cut_rows, filtered, join_rows, with_columns
+from gpudds.containers.tables import arrow, conditions, groupby, numbers, summaries
+from gpudds.containers.tables.arrow import Kinds, pa, pc
+from gpudds.containers.tables.rows import Held, Rows, cut_rows, filtered, join_rows, renamed, with_column
 from gpudds.runtime.arguments import checked_integer
 from gpudds.runtime.backend import Task
+from gpudds.runtime.caching import cached_property
 from gpudds.runtime.selection import current_backend
 from gpudds.runtime.sharded import Distributed, Sharded
 from gpudds.runtime.tiles import as_array
@@ -31,8 +34,8 @@ def _held(names: Sequence[str], rows: Rows, first: int) -> Held:
     return Held(rows.whole(names))
 
 
-def _on_disk(rows: Rows) -> bool:
-    return rows.on_disk
+def _run(names: Sequence[str], start: int, stop: int, rows: Rows) -> Held:
+    return Held(rows.cut(names, start, stop).whole(names))
 
 
 def _length(rows: Rows) -> int:
@@ -43,14 +46,18 @@ def _filtered(names: Sequence[str], rows: Rows, mask: Any) -> Rows:
     return filtered(names, rows, to_host(as_array(mask)))
 
 
-def _renamed(old_names: Mapping[str, str], rows: Rows, first: int) -> Rows:
-    return with_columns({new: (rows, old) for new, old in old_names.items()})
+def _passing(names: Sequence[str], test: conditions.Test, rows: Rows, first: int) -> Rows:
+    return filtered(names, rows, test(rows))
 
 
 def _assigned(names: Sequence[str], name: str, own_name: str, rows: Rows, values: Any) -> Rows:
     if not isinstance(values, Rows):
-        values = Held(arrow.to_table({own_name: as_array(values)})[0])
-    return with_columns({**{each: (rows, each) for each in names}, name: (values, own_name)})
+        values = Held(pa.Table.from_arrays([arrow.plain_column(name, as_array(values))], [own_name]))
+    return with_column(names, rows, name, values, own_name)
+
+
+def _split(names: Sequence[str], shard: Any, first: int) -> Held:
+    return Held(pa.Table.from_arrays(arrow.matrix_columns(to_host(as_array(shard))), names))
 
 
 class DFrame(HasParts, Distributed):
@@ -63,11 +70,15 @@ class DFrame(HasParts, Distributed):
 
     def __init__(self, sharded: Sharded, schema: Any, library: str = "pandas") -> None:
         self.sharded = sharded
-        self.schema = schema
-        """The columns' names and types, as an Arrow schema."""
-        self.names: tuple[str, ...] = tuple(schema.names)
+        self._kinds: Kinds = schema if isinstance(schema, dict) else arrow.kinds_of(schema)
+        self.names = tuple(self._kinds)
         self.library = library
         """Whose tables `collect` gives: "pandas", "polars" or "pyarrow"."""
+
+    @cached_property
+    def schema(self) -> Any:
+        """The columns' names and types, as an Arrow schema."""
+        return pa.schema(self._kinds)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -75,21 +86,22 @@ class DFrame(HasParts, Distributed):
 
     @property
     def dtypes(self) -> dict[str, str]:
-        return {field.name: groupby.type_name(field.type) for field in self.schema}
+        return {name: arrow.type_name(kind) for name, kind in self._kinds.items()}
 
-    def _like(self, sharded: Sharded, schema: Any = None) -> "DFrame":
-        return DFrame(sharded, self.schema if schema is None else schema, self.library)
+    def _like(self, sharded: Sharded, kinds: Kinds | None = None) -> "DFrame":
+        return DFrame(sharded, kinds or self._kinds, self.library)
 
     def _checked(self, columns: Any) -> list[str]:
         self.sharded.check_current()
-        names = list(self.names if columns is None else [columns] if isinstance(columns, str) else columns)
-        check_columns_exist(names, self.names)
+        if columns is None:
+            return list(self.names)
+        check_columns_exist(names := [columns] if isinstance(columns, str) else list(columns), self._kinds)
         return names
 
     def select(self, columns: str | Sequence[str]) -> "DFrame":
         """Those columns, in that order. Nothing is read or copied."""
         arrow.check_distinct(names := self._checked(columns))
-        return self._like(self.sharded, pa.schema(map(self.schema.field, names)))
+        return self._like(self.sharded, {name: self._kinds[name] for name in names})
 
     def drop(self, columns: str | Sequence[str]) -> "DFrame":
         dropped = set(self._checked(columns))
@@ -98,8 +110,8 @@ class DFrame(HasParts, Distributed):
     def rename(self, columns: Mapping[str, str]) -> "DFrame":
         self._checked(columns)
         arrow.check_distinct(names := [str(columns.get(name, name)) for name in self.names])
-        sharded = map_keep(self.sharded, partial(_renamed, dict(zip(names, self.names, strict=True))))
-        return self._like(sharded, pa.schema(zip(names, self.schema.types, strict=True)))
+        sharded = map_keep(self.sharded, partial(renamed, self.names, names))
+        return self._like(sharded, dict(zip(names, self._kinds.values(), strict=True)))
 
     def __getitem__(self, key: Any) -> Any:
         """A column by name, a frame of a list of names, or the rows of a slice or of a filter.
@@ -107,12 +119,11 @@ class DFrame(HasParts, Distributed):
         A column of numbers is a `DArray`, with NaN where missing; one of lists of numbers is a matrix.
         """
         if isinstance(key, str):
-            column = self.select(key)
-            if numbers.has_numbers(column.schema.types[0]):
-                return column._to_darray([key], None, vector=True)
-            return DColumn(self.sharded, column.schema, self.library)
+            if numbers.has_numbers(kind := self._kinds[self._checked(key)[0]]):
+                return numbers.numeric_view(self.sharded, self._kinds, [key], exact=True, vector=True)
+            return DColumn(self.sharded, {key: kind}, self.library)
         if isinstance(key, slice):
-            return self._rows(within(self.shard_sizes, key), self.sharded.owners)
+            return self._slice(key)
         if isinstance(key, list | tuple) and all(isinstance(name, str) for name in key):
             return self.select(key)
         return self.filter(key)
@@ -123,20 +134,33 @@ class DFrame(HasParts, Distributed):
     def __iter__(self) -> NoReturn:
         raise TypeError("a DFrame cannot be iterated; use its names, its parts() or collect()")
 
-    def _rows(self, wanted: Sequence[slice], owners: Sequence[int] | None = None) -> "DFrame":
-        self.sharded.check_current()
-        return self._like(recut(self.sharded, wanted, partial(cut_rows, self.names), join_rows, owners))
+    def _slice(self, key: slice) -> "DFrame":
+        """No row changes its worker."""
+        (own := self.sharded).check_current()
+        wanted = within(own.sizes, key)
+        sizes, tasks = tuple(span.stop - span.start for span in wanted), []
+        for span, size, first, owner, ref in zip(
+            wanted, sizes, own.starts, own.owners, own.refs, strict=True
+        ):
+            start = span.start - first if size else 0
+            tasks.append(Task(owner, partial(cut_rows, self.names, start, start + size), (ref,)))
+        return self._like(replace(own, refs=own.backend.keep(tasks), sizes=sizes))
 
     def repartition(self, shards: Shards = None) -> "DFrame":
         """The same rows in other shards: a count, or each one's length. Rows in files stay there."""
         sizes = shard_sizes(shards, len(self), len(self) * len(self.names), self.sharded.backend.workers)
-        return self if sizes == self.shard_sizes else self._rows(spans(sizes))
+        self.sharded.check_current()
+        if sizes == self.shard_sizes:
+            return self
+        return self._like(recut(self.sharded, spans(sizes), partial(cut_rows, self.names), join_rows))
 
     def _beside(self, what: str, values: Any, combine: Callable[..., Rows]) -> Sharded:
         if len(values) != len(self):
             raise ValueError(f"{what} has {len(values)} rows, but the frame has {len(self)}")
         sizes, own = self.shard_sizes, self.sharded
-        other = values.repartition(sizes) if isinstance(values, DFrame) else asarray(values, sizes)
+        other = values
+        if values.axis or values.shard_sizes != sizes:
+            other = values.repartition(sizes) if isinstance(values, DFrame) else values.repartition(sizes, 0)
         other.sharded.check_current()
         pairs = zip(own.owners, own.refs, other.sharded.refs, strict=True)
         return replace(own, refs=own.backend.keep([Task(owner, combine, refs) for owner, *refs in pairs]))
@@ -148,24 +172,24 @@ class DFrame(HasParts, Distributed):
         `("age", ">=", 18)` that must all hold (in a list of such lists, any one must).
         """
         self.sharded.check_current()
-        mask: Any
         if isinstance(condition, list) and condition and isinstance(condition[0], list | tuple):
-            condition = conditions.from_triples(self.schema, condition)
+            return self._passing(conditions.of_triples(self._kinds, condition))
         if isinstance(condition, pc.Expression):
-            mask = conditions.mask_of(
-                self.sharded, conditions.of_expression(self.schema, condition), resident=False
-            )
-        else:
-            mask = condition if np.isscalar(condition) else asarray(condition)
+            return self._passing(conditions.of_expression(self.schema, condition))
+        mask = condition if isinstance(condition, DArray) or np.isscalar(condition) else asarray(condition)
         if not isinstance(mask, DArray) or mask.dtype != bool or mask.ndim != 1:
             raise TypeError(f"a filter must be a boolean vector or a condition on columns, not {mask!r}")
-        kept = self._beside("the filter", mask, partial(_filtered, self.names))
+        return self._counted(self._beside("the filter", mask, partial(_filtered, self.names)))
+
+    def _passing(self, test: conditions.Test) -> "DFrame":
+        return self._counted(map_keep(self.sharded, partial(_passing, self.names, test)))
+
+    def _counted(self, kept: Sharded) -> "DFrame":
         return self._like(replace(kept, sizes=tuple(on_each(kept.backend, kept.refs, kept.owners, _length))))
 
     def dropna(self, columns: str | Sequence[str] | None = None) -> "DFrame":
         """The rows that have no null or NaN in those columns, or in any."""
-        test = conditions.none_missing(self._checked(columns))
-        return self.filter(conditions.mask_of(self.sharded, test, resident=False)) if test.names else self
+        return self._passing(conditions.none_missing(names)) if (names := self._checked(columns)) else self
 
     def assign(self, /, **columns: Any) -> "DFrame":
         """A frame with those columns added or replaced. Each is one value, or has one for every row."""
@@ -176,16 +200,15 @@ class DFrame(HasParts, Distributed):
                 values = pa.repeat(values, len(self))
             if not isinstance(values, DArray | DFrame):
                 values = dframe({name: values})
-            model = values
             if isinstance(values, DArray):
-                model = dframe({name: np.empty((0, *values.shape[1:]), values.dtype)})
-            if len(model.names) != 1:
-                raise ValueError(f"column {name!r} must be one column, not a frame of {len(model.names)}")
+                own = {name: arrow.plain_column(name, np.empty((0, *values.shape[1:]), values.dtype)).type}
+            elif len(own := dict(values._kinds)) != 1:
+                raise ValueError(f"column {name!r} must be one column, not a frame of {len(own)}")
+            [(own_name, kind)] = own.items()
             sharded = frame._beside(
-                f"column {name!r}", values, partial(_assigned, frame.names, name, model.names[0])
+                f"column {name!r}", values, partial(_assigned, frame.names, name, own_name)
             )
-            types = dict(zip(frame.names, frame.schema.types, strict=True)) | {name: model.schema.types[0]}
-            frame = self._like(sharded, pa.schema(types.items()))
+            frame = DFrame(sharded, {**frame._kinds, name: kind}, self.library)
         return frame
 
     def persist(self) -> "DFrame":
@@ -206,32 +229,32 @@ class DFrame(HasParts, Distributed):
 
     def head(self, n: int = 5) -> Any:
         """The first rows, as `collect` gives them."""
-        return self[: checked_integer("n", n, 0)].collect()
+        return self._collected(0, min(checked_integer("n", n, 0), len(self)))
 
     def tail(self, n: int = 5) -> Any:
-        return self[max(len(self) - checked_integer("n", n, 0), 0) :].collect()
+        return self._collected(max(len(self) - checked_integer("n", n, 0), 0), len(self))
+
+    def _collected(self, start: int, stop: int) -> Any:
+        """Only the shards that have some of those rows are asked."""
+        (own := self.sharded).check_current()
+        runs = list(overlaps(list(accumulate(own.sizes)), start, stop)) or [(0, 0, 0)]
+        tasks = [Task(own.owners[k], partial(_run, self.names, a, b), (own.refs[k],)) for k, a, b in runs]
+        return arrow.from_table(join_rows(*own.backend.run(tasks)).whole(self.names), self.library)
 
     def numeric_view(self, columns: Sequence[Any] | None = None) -> DArray:
         """Columns as the algorithms read them: converted a tile at a time, and rounded as need be."""
-        return numbers.numeric_view(self.sharded, self.schema, self._checked(columns))
+        return numbers.numeric_view(self.sharded, self._kinds, self._checked(columns))
 
     def label_shards(self, name: str) -> Sharded:
         """A column of any type, in shards that `as_array` makes into NumPy vectors."""
-        return numbers.label_shards(self.sharded, self.schema, self._checked(name)[0])
-
-    def _to_darray(self, names: list[str], dtype: Any, *, vector: bool = False) -> DArray:
-        sharded = self.sharded
-        view = numbers.numeric_view(sharded, self.schema, names, dtype, exact=True, vector=vector)
-        return (
-            view if any(on_each(sharded.backend, sharded.refs, sharded.owners, _on_disk)) else view.persist()
-        )
+        return numbers.label_shards(self.sharded, self._kinds[self._checked(name)[0]], name)
 
     def to_darray(self, columns: Sequence[str] | None = None, dtype: Any = None) -> DArray:
         """The columns as a matrix, with NaN where missing. Rows in files stay there.
 
         `dtype` is by default the columns' common type. A value that it cannot hold exactly is an error.
         """
-        return self._to_darray(self._checked(columns), dtype)
+        return numbers.numeric_view(self.sharded, self._kinds, self._checked(columns), dtype, exact=True)
 
     def to_parquet(self, path: str | os.PathLike[str], partition_by: str | Sequence[str] = ()) -> None:
         """Write one file, if `path` ends in .parquet, or a folder with a file for each shard, atomically.
@@ -244,20 +267,15 @@ class DFrame(HasParts, Distributed):
 
     def groupby(self, keys: str | Sequence[str]) -> groupby.GroupBy:
         arrow.check_distinct(names := self._checked(keys))
-        return groupby.GroupBy(self.sharded, self.schema, names, self._from_summary)
-
-    def _from_summary(self, table: Any) -> "DFrame":
-        frame = dframe(table)
-        return self._like(frame.sharded, frame.schema)
+        return groupby.GroupBy(self.sharded, self._kinds, names, partial(_of_table, self.library, None))
 
     def describe(self) -> Any:
         """A table with a row for each column: its type, count, missing, mean, std, min and max."""
-        self.sharded.check_current()
-        return arrow.from_table(groupby.describe(self.sharded, self.schema), self.library)
+        return arrow.from_table(summaries.describe(self.sharded, self._kinds), self.library)
 
     def _each(self, function: str) -> dict[str, Any]:
-        self.sharded.check_current()
-        return groupby.of_whole_columns(self.sharded, self.schema, function)
+        wanted = {function: summaries.having(function, self._kinds)}
+        return summaries.of_whole_columns(self.sharded, self._kinds, wanted)[function]
 
     def count(self) -> dict[str, Any]:
         """By name, each column's number of values. This and the other summaries skip nulls and NaN."""
@@ -292,46 +310,53 @@ class DFrame(HasParts, Distributed):
         return html_summary(type(self).__name__, {"shape": self.shape}, self.sharded, columns)
 
 
-def _comparison(function: str, operator: str, *, missing: bool = False) -> Any:
-    def compare(self: "DColumn", value: Any) -> DArray:
-        value = conditions.comparable(self.schema, self.names[0], operator, value)
-        return self._mask(function, value, missing=missing)
-
-    return compare
+def _comparison(operator: str) -> Any:
+    return lambda self, value: self._compared(operator, value)
 
 
 class DColumn(DFrame):
     """A frame of one column that is not numeric. Comparing it with a value gives a boolean `DArray`."""
 
-    def _mask(self, function: str, *arguments: Any, missing: bool = False) -> DArray:
-        test = conditions.of_column(self.schema, function, *arguments, missing=missing)
+    def _compared(self, operator: str, value: Any) -> DArray:
+        test = conditions.comparison(self._kinds, self.names[0], operator, value, missing=operator == "!=")
         return conditions.mask_of(self.sharded, test, resident=True)
 
-    __eq__, __ne__ = _comparison("equal", "=="), _comparison("not_equal", "!=", missing=True)
-    __lt__, __le__ = _comparison("less", "<"), _comparison("less_equal", "<=")
-    __gt__, __ge__ = _comparison("greater", ">"), _comparison("greater_equal", ">=")
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, ["<", "<=", ">", ">="])
 
     def isin(self, values: Sequence[Any]) -> DArray:
-        return self._mask(
-            "is_in",
-            pa.array(
-                [values] if isinstance(values, str) else list(values),
-                arrow.decoded_type(self.schema.types[0]),
-            ),
-        )
+        return self._compared("in", values)
 
     def isna(self) -> DArray:
-        return self._mask("is_null")
+        test = conditions.of_column(self.names[0], self._kinds[self.names[0]], "is_null")
+        return conditions.mask_of(self.sharded, test, resident=True)
 
     def collect(self) -> np.ndarray:
         """Gather the column into a NumPy vector."""
         return arrow.decoded(self.to_arrow().column(0)).to_numpy()
 
 
+def _by_rows(leader: Any) -> Sharded:
+    leader.sharded.check_current()
+    return (leader.repartition(len(leader.shard_sizes), 0) if leader.axis else leader).sharded
+
+
+def _of_matrix(x: DArray) -> DFrame:
+    arrow.check_distinct(names := list(map(str, x.names or range(x.shape[1]))))
+    kind = arrow.plain_column(names[0], np.empty(0, x.dtype)).type
+    return DFrame(map_keep(_by_rows(x), partial(_split, names)), dict.fromkeys(names, kind))
+
+
 def _of_distributed(columns: Mapping[Any, Any], leader: Any) -> DFrame:
     arrow.check_distinct(names := list(map(str, columns)))
-    rows = leader.repartition(len(leader.shard_sizes), 0) if leader.axis else leader
-    return DFrame(rows.sharded, pa.schema([])).assign(**dict(zip(names, columns.values(), strict=True)))
+    return DFrame(_by_rows(leader), {}).assign(**dict(zip(names, columns.values(), strict=True)))
+
+
+def _of_table(library: str, shards: Shards, table: Any) -> DFrame:
+    backend = current_backend()
+    sizes = shard_sizes(shards, table.num_rows, table.num_rows * table.num_columns, backend.workers)
+    pieces = [table] if len(sizes) == 1 else [table.slice(s.start, s.stop - s.start) for s in spans(sizes)]
+    return DFrame(placed(backend, list(map(Held, pieces)), sizes), table.schema, library)
 
 
 def dframe(table: Any, shards: Shards = None) -> DFrame:
@@ -341,17 +366,14 @@ def dframe(table: Any, shards: Shards = None) -> DFrame:
     length.
     """
     if isinstance(table, DArray) and table.ndim == 2:
-        arrow.check_distinct(names := list(map(str, table.names or range(table.shape[1]))))
-        table = {name: table[:, j] for j, name in enumerate(names)}
+        table = _of_matrix(table)
     if isinstance(table, Mapping) and (held := [c for c in table.values() if isinstance(c, DArray | DFrame)]):
         table = _of_distributed(table, held[0])
     if isinstance(table, DFrame):
         table.sharded.check_current()
         return table if shards is None else table.repartition(shards)
-    backend = current_backend()
     data, library = arrow.to_table(table)
-    sizes = shard_sizes(shards, data.num_rows, data.num_rows * data.num_columns, backend.workers)
-    return DFrame(placed(backend, [Held(data[span]) for span in spans(sizes)], sizes), data.schema, library)
+    return _of_table(library, shards, data)
 
 
 def _joined(schema: Any, library: str, shards: Sequence[Rows]) -> Any:

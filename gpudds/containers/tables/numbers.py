@@ -9,9 +9,13 @@ import numpy as np
 from gpudds.bsp.mapping import map_keep, shard_tasks
 from gpudds.containers.darray import DArray
 from gpudds.containers.lazy import LazyRows
-from gpudds.containers.tables.arrow import decoded, decoded_type, extreme, is_list, is_number, pa, pc
-from gpudds.containers.tables.rows import Rows
+from gpudds.containers.persisting import resident
+from gpudds.containers.tables.arrow import Kinds, decoded, decoded_type, extreme, is_list, is_number, pa, pc
+from gpudds.containers.tables.rows import Held, Rows
+from gpudds.containers.tables.vectors import plain_dtypes
 from gpudds.runtime.sharded import Sharded
+from gpudds.runtime.worker import current_device
+from gpudds_kernels.arrays import CPU
 
 FLOAT64 = np.dtype(np.float64)
 
@@ -23,14 +27,16 @@ class _Column(NamedTuple):
 
 
 def _element_type(kind: Any) -> Any:
-    return kind.value_type if is_list(kind) else kind
+    return kind if kind.id in plain_dtypes() or not is_list(kind) else kind.value_type
 
 
 def has_numbers(kind: Any) -> bool:
-    return is_number(_element_type(kind))
+    return kind.id in plain_dtypes() or is_number(_element_type(kind))
 
 
 def _own_dtype(kind: Any) -> np.dtype:
+    if kind.id in plain_dtypes():
+        return plain_dtypes()[kind.id]
     return FLOAT64 if pa.types.is_decimal(kind) else np.dtype(kind.to_pandas_dtype())
 
 
@@ -58,39 +64,45 @@ def _as_numpy(values: Any) -> np.ndarray:
     return values.to_numpy(zero_copy_only=False)
 
 
+class _Matrix(NamedTuple):
+    """Some columns as a matrix, or one column as a vector."""
+
+    names: tuple[str, ...]
+    """Each is listed once."""
+    columns: Sequence[_Column] | None
+    """None if they are just the columns `names`, and all hold `dtype`."""
+    row_shape: tuple[int, ...]
+    dtype: np.dtype
+
+
 class _Numbers:
-    """The source of a matrix of some columns, or of one column as a vector."""
+    """The source of a `_Matrix`."""
 
-    def __init__(
-        self, columns: Sequence[_Column], row_shape: tuple[int, ...], dtype: np.dtype, rows: Rows, first: int
-    ) -> None:
-        self._columns, self._rows, self._first = columns, rows, first
-        self._is_uniform: bool | None = None
-        self._names = list(dict.fromkeys(column.name for column in columns))
-        self.shape, self.dtype, self.on_disk = (rows.length, *row_shape), dtype, rows.on_disk
+    def __init__(self, matrix: _Matrix, rows: Rows, first: int) -> None:
+        (self._names, columns, row_shape, self.dtype), self._rows, self._first = matrix, rows, first
+        self._plain = columns is None
+        self._columns = columns or ()
+        self.shape, self.on_disk = (rows.length, *row_shape), rows.on_disk
 
-    def _uniform(self, table: Any) -> bool:
-        """Whether the table is several distinct columns of floats that need no cast."""
-        if self._is_uniform is None:
-            several = len(self._names) == len(self._columns) > 1 and self.dtype.char in "fd"
-            self._is_uniform = several and set(table.schema.types) == {pa.from_numpy_dtype(self.dtype)}
-        return self._is_uniform
+    def _tensor(self, table: Any) -> np.ndarray:
+        """One call for all the columns, where a loop over them holds the GIL."""
+        batches = (table if len(table.column(0).chunks) <= 2 else table.combine_chunks()).to_batches()
+        pieces = [
+            b.to_tensor(self.dtype.kind == "f", row_major=False).to_numpy().T for b in batches if len(b)
+        ]
+        return (pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)).T
 
     def read(self, start: int, stop: int) -> np.ndarray:
         table, count = self._rows.read(self._names, start, stop), stop - start
-        if self._uniform(table):  # One call for all the columns, where the loop below holds the GIL.
-            pieces = [
-                b.to_tensor(null_to_nan=True, row_major=False).to_numpy().T
-                for b in table.to_batches()
-                if len(b)
-            ]
-            return (pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)).T
+        if self._plain and len(self._names) > 1:
+            return self._tensor(table)
         found = dict(zip(self._names, table.columns, strict=True))
-        values = [_elements(found[column.name], column, self._first + start) for column in self._columns]
+        columns = self._columns or [_Column(self._names[0], None)]
+        values = [_elements(found[column.name], column, self._first + start) for column in columns]
         if len(values) == 1:
             return _as_numpy(values[0]).astype(self.dtype, copy=False).reshape(count, *self.shape[1:])
         out, position = np.empty((self.shape[1], count), self.dtype), 0
-        for column, elements in zip(self._columns, values, strict=True):
+        for column, elements in zip(columns, values, strict=True):
             if column.width is None:
                 np.concatenate([_as_numpy(c) for c in elements.chunks], out=out[position], casting="unsafe")
                 position += 1
@@ -119,6 +131,19 @@ def _lazy(make_source: Any, rows: Rows, first: int) -> LazyRows:
     return LazyRows(make_source(rows, first))
 
 
+def _numbers(matrix: _Matrix, at_once: bool, rows: Rows, first: int) -> Any:
+    if not isinstance(rows, Held):
+        return _lazy(partial(_Numbers, matrix), rows, first)
+    view = rows.vectors(matrix.names).matrix if matrix.columns is None else None
+    if view is not None:
+        view = view if matrix.row_shape else view[:, 0]
+        return resident(view) if at_once else view
+    source = _Numbers(matrix, rows, first)
+    if at_once and rows.length and current_device() == CPU:
+        return resident(source.read(0, rows.length))
+    return resident(LazyRows(source)) if at_once else LazyRows(source)
+
+
 def _first_width(name: str, rows: Rows, first: int) -> int | None:
     for _, batch in rows.batches([name]):
         if lengths := pc.list_value_length(batch.column(0)).drop_null():
@@ -129,7 +154,7 @@ def _first_width(name: str, rows: Rows, first: int) -> int | None:
 def _described(sharded: Sharded, name: str, kind: Any) -> _Column:
     if not has_numbers(kind):
         raise TypeError(f"column {name!r} is not real and numeric: it holds {kind}")
-    if not is_list(kind):
+    if kind.id in plain_dtypes() or not is_list(kind):
         return _Column(name, None)
     if pa.types.is_fixed_size_list(kind):
         return _Column(name, kind.list_size)
@@ -138,6 +163,8 @@ def _described(sharded: Sharded, name: str, kind: Any) -> _Column:
 
 
 def _has_nulls(columns: Sequence[_Column], rows: Rows, first: int) -> bool:
+    if isinstance(rows, Held) and len(columns) > 1:
+        columns = [columns[j] for j in rows.vectors([name for name, _ in columns]).apart]
     suspects = [column for column in columns if column.width or rows.may_have_nulls(column.name)]
     return any(
         _elements(batch.column(0), column, first + start).null_count
@@ -202,9 +229,29 @@ def _check_lossless(sharded: Sharded, columns: Sequence[_Column], dtype: np.dtyp
         raise ValueError(f"{loss}; leave the column out, choose another dtype, or round it with astype first")
 
 
+def _shared_dtype(kinds: Kinds, names: Sequence[str]) -> np.dtype | None:
+    """The type of integer or float that all the columns have, if they are distinct."""
+    ids = {kinds[name].id for name in names}
+    return plain_dtypes().get(ids.pop()) if len(ids) == 1 and len(set(names)) == len(names) else None
+
+
+def _chosen_dtype(sharded: Sharded, kinds: Kinds, columns: Sequence[_Column], dtype: Any, exact: bool) -> Any:
+    elements = [_element_type(kinds[name]) for name, _ in columns]
+    chosen = np.result_type(*set(map(_own_dtype, elements))) if dtype is None else np.dtype(dtype)
+    if chosen.kind not in "biuf":
+        raise TypeError(f"dtype must be real and numeric, not {chosen}")
+    if dtype is None and chosen.kind != "f" and _any_nulls(sharded, columns):
+        chosen = FLOAT64
+    if exact and (dtype is not None or chosen.kind == "f"):
+        doubted = [c for c, kind in zip(columns, elements, strict=True) if not _always_fits(kind, chosen)]
+        if doubted:
+            _check_lossless(sharded, doubted, chosen)
+    return chosen
+
+
 def numeric_view(
     sharded: Sharded,
-    schema: Any,
+    kinds: Kinds,
     names: Sequence[str],
     dtype: Any = None,
     *,
@@ -213,34 +260,28 @@ def numeric_view(
 ) -> DArray:
     """The columns as an array whose rows are converted as they are read. A list gives a column per element.
 
-    With `exact`, a value that the array's type would change is an error, raised here.
+    With `exact`, a value that the array's type would change is an error, raised here, and the rows that are
+    in memory are converted at once.
     """
-    kinds = [schema.field(name).type for name in names]
-    columns = [_described(sharded, name, kind) for name, kind in zip(names, kinds, strict=True)]
-    kinds = [_element_type(kind) for kind in kinds]
-    chosen = np.result_type(*{_own_dtype(kind) for kind in kinds}) if dtype is None else np.dtype(dtype)
-    if chosen.kind not in "biuf":
-        raise TypeError(f"dtype must be real and numeric, not {chosen}")
-    if dtype is None and chosen.kind != "f" and _any_nulls(sharded, columns):
-        chosen = FLOAT64
-    if exact and (dtype is not None or chosen.kind == "f"):
-        doubted = [c for c, kind in zip(columns, kinds, strict=True) if not _always_fits(kind, chosen)]
-        if doubted:
-            _check_lossless(sharded, doubted, chosen)
-    labels = tuple(
-        label
-        for name, width in columns
-        for label in ([name] if width is None else [f"{name}[{k}]" for k in range(width)])
-    )
-    row_shape = () if vector and columns[0].width is None else (len(labels),)
-    shards = map_keep(sharded, partial(_lazy, partial(_Numbers, columns, row_shape, chosen)))
-    return DArray(shards, (sum(sharded.sizes), *row_shape), chosen, names=labels)
+    chosen, labels, columns = _shared_dtype(kinds, names), tuple(names), None
+    if chosen is None or chosen.kind != "f" or dtype is not None:
+        shared, columns = chosen, [_described(sharded, name, kinds[name]) for name in names]
+        chosen = _chosen_dtype(sharded, kinds, columns, dtype, exact)
+        vector = vector and columns[0].width is None
+        labels = tuple(
+            label
+            for name, width in columns
+            for label in ([name] if width is None else [f"{name}[{k}]" for k in range(width)])
+        )
+        columns = None if shared is not None and shared == chosen else columns
+    matrix = _Matrix(tuple(dict.fromkeys(names)), columns, () if vector else (len(labels),), chosen)
+    shards = map_keep(sharded, partial(_numbers, matrix, exact))
+    return DArray(shards, (sum(sharded.sizes), *matrix.row_shape), chosen, names=labels)
 
 
-def label_shards(sharded: Sharded, schema: Any, name: str) -> Sharded:
+def label_shards(sharded: Sharded, kind: Any, name: str) -> Sharded:
     """A column of any type as lazy NumPy vectors. Text is objects, and so are integers if any is missing."""
-    kind = decoded_type(schema.field(name).type)
-    dtype = pa.chunked_array([], kind).to_numpy().dtype
+    dtype = pa.chunked_array([], decoded_type(kind)).to_numpy().dtype
     if dtype.kind in "biu" and _any_nulls(sharded, [_Column(name, None)]):
         dtype = np.dtype(object)
     return map_keep(sharded, partial(_lazy, partial(_Labels, name, dtype)))

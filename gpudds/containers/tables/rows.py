@@ -10,8 +10,12 @@ import numpy as np
 from gpudds.containers import lazy
 from gpudds.containers.lazy import blocks, overlaps
 from gpudds.containers.tables.arrow import pa
+from gpudds.containers.tables.vectors import LEAST_GATHERED_VALUES, Vectors
 
 MASK_BLOCK = 1 << 16
+
+MOST_SELECTIONS = 64
+"""A shard in memory remembers where the columns of this many selections lie."""
 
 
 class Rows(ABC):
@@ -39,6 +43,10 @@ class Rows(ABC):
         for start, stop in blocks(0, self.length, self.batch_rows(names)):
             yield start, self.read(names, start, stop)
 
+    def held(self, names: Sequence[str]) -> Iterator[tuple[int, "Held"]]:
+        """`batches`, for work that copies no more than a column at a time. A batch may have other columns."""
+        return ((start, Held(batch)) for start, batch in self.batches(names))
+
     def whole(self, names: Sequence[str]) -> Any:
         if not self.on_disk or not self.length:
             return self.read(names, 0, self.length)
@@ -57,9 +65,22 @@ class Held(Rows):
 
     def __init__(self, table: Any) -> None:
         self.table, self.length = table, table.num_rows
+        self._vectors: dict[tuple[str, ...], Vectors] = {}
 
     def read(self, names: Sequence[str], start: int, stop: int) -> Any:
-        return self.table.select(names).slice(start, stop - start)
+        table = self.table if self.table.column_names == list(names) else self.table.select(names)
+        return table if stop - start == self.length else table.slice(start, stop - start)
+
+    def vectors(self, names: Sequence[str]) -> Vectors:
+        if (found := self._vectors.get(key := tuple(names))) is None:
+            if len(self._vectors) >= MOST_SELECTIONS:
+                self._vectors.clear()
+            found = self._vectors[key] = Vectors(self.whole(names))
+        return found
+
+    def held(self, names: Sequence[str]) -> Iterator[tuple[int, "Held"]]:
+        for start, stop in blocks(0, self.length, max(lazy.BLOCK_BYTES // 8, 1)):
+            yield start, self if stop - start == self.length else Held(self.read(names, start, stop))
 
     def row_bytes(self, names: Sequence[str]) -> float:
         return self.table.select(names).nbytes / max(self.length, 1)
@@ -141,7 +162,6 @@ class Beside(Rows):
     def __init__(self, origins: dict[str, tuple[Rows, str]]) -> None:
         self._origins = origins
         self.length = next(iter(origins.values()))[0].length
-        self.on_disk = any(rows.on_disk for rows, _ in origins.values())
 
     def _by_shard(self, names: Sequence[str]) -> dict[Rows, list[str]]:
         wanted: dict[Rows, list[str]] = {}
@@ -174,12 +194,35 @@ def join_rows(*pieces: Rows) -> Rows:
     return Held(pa.concat_tables(tables)) if len(tables) == len(pieces) else Chain(pieces)
 
 
+def chained(*pieces: Rows) -> Rows:
+    """`join_rows`, for pieces that may hold different columns."""
+    return pieces[0] if len(pieces) == 1 else Chain(pieces)
+
+
 def filtered(names: Sequence[str], rows: Rows, mask: np.ndarray) -> Rows:
     if mask.all():
         return rows
-    return Masked(rows, mask) if rows.on_disk else Held(rows.whole(names).filter(mask))
+    if not isinstance(rows, Held):
+        return Masked(rows, mask)
+    if rows.length * len(names) < LEAST_GATHERED_VALUES:
+        return Held(rows.whole(names).filter(mask))
+    return Held(rows.vectors(names).filtered(mask))
 
 
-def with_columns(origins: dict[str, tuple[Rows, str]]) -> Rows:
-    joined = Beside(origins)
-    return joined if joined.on_disk else Held(joined.whole(list(origins)))
+def renamed(old: Sequence[str], new: Sequence[str], rows: Rows, first: int) -> Rows:
+    if isinstance(rows, Held):
+        return Held(rows.whole(old).rename_columns(new))
+    return Beside({name: (rows, own) for name, own in zip(new, old, strict=True)})
+
+
+def with_column(names: Sequence[str], rows: Rows, name: str, other: Rows, own_name: str) -> Rows:
+    """The columns `names` of `rows`, with a column of `other` added or put in place of one."""
+    if not isinstance(other, Held) or (names and not isinstance(rows, Held)):
+        return Beside({**{each: (rows, each) for each in names}, name: (other, own_name)})
+    column = other.table[own_name]
+    if not names:
+        return Held(pa.Table.from_arrays([column], [name]))
+    table = rows.whole(names)
+    if name in names:
+        return Held(table.set_column(names.index(name), name, column))
+    return Held(table.append_column(name, column))

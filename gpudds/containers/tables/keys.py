@@ -1,0 +1,101 @@
+"""Find the groups of rows that have equal keys."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpudds.containers.tables.arrow import decoded, missing_as_null, pa, pc
+from gpudds.containers.tables.vectors import NO_CODES, plain_dtypes
+from gpudds_kernels.dispatch import kernels_on
+from gpudds_kernels.resampling import factorize
+
+
+class Groups(NamedTuple):
+    """Each row's group, as an int32; and each group's size, and one of its rows."""
+
+    codes: np.ndarray
+    sizes: np.ndarray
+    examples: np.ndarray
+
+    @classmethod
+    def whole(cls, rows: int) -> "Groups":
+        """One group, which needs no codes."""
+        return cls(NO_CODES, np.array([rows]), NO_CODES)
+
+    def only(self, kept: np.ndarray) -> "Groups":
+        """The same groups, of the rows where `kept` holds."""
+        if not len(self.codes):
+            return self._replace(sizes=np.full(len(self.sizes), np.count_nonzero(kept)))
+        codes = self.codes.compress(kept)
+        return Groups(codes, np.bincount(codes, minlength=len(self.sizes)), self.examples)
+
+
+def _of_labels(labels: np.ndarray) -> Groups:
+    labels = np.ascontiguousarray(labels, np.int64)
+    least, most = int(labels.min()), int(labels.max())
+    if most - least > 2 * len(labels) + 1024:
+        distinct, labels = factorize(labels)
+        least, most = 0, len(distinct) - 1
+    return Groups(*kernels_on("cpu", "keys").tally(labels, least, most - least + 1))
+
+
+def _fixed_width(array: Any, dtype: Any, extra: int = 0) -> np.ndarray:
+    """An array's own values, or a text array's offsets. Those of its nulls may be anything."""
+    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array) + extra)[array.offset :]
+
+
+def _of_any_type(array: Any) -> Groups:
+    return _of_labels(pc.dictionary_encode(array, null_encoding="encode").indices.to_numpy())
+
+
+def _of_text(array: Any) -> Groups:
+    kernels, offsets = (
+        kernels_on("cpu", "keys"),
+        np.require(_fixed_width(array, np.int64, 1), requirements="A"),
+    )
+    data = np.frombuffer(array.buffers()[2] or b"", np.uint8)
+    labels, certain = kernels.fingerprints(offsets, data)
+    groups = _of_labels(labels)
+    if certain or kernels.match_examples(offsets, data, groups.codes, groups.examples):
+        return groups
+    return _of_any_type(array)
+
+
+def _of_key(array: Any) -> Groups:
+    kind = array.type
+    if pa.types.is_dictionary(kind):  # A label may be there twice, or be null.
+        labels = pa.concat_arrays([_key(array.dictionary), pa.nulls(1, _key(array.dictionary[:0]).type)])
+        indices = array.indices.fill_null(len(labels) - 1) if array.null_count else array.indices
+        return _of_labels(_of_key(labels).codes.astype(np.int64).take(indices.to_numpy()))
+    if pa.types.is_large_string(kind) or pa.types.is_large_binary(kind):
+        groups = _of_text(array)
+    elif kind.id in plain_dtypes() or (pa.types.is_temporal(kind) and kind.byte_width <= 8):
+        groups = _of_labels(_fixed_width(array, f"i{kind.byte_width}"))
+    else:
+        return _of_any_type(array)
+    if not array.null_count:
+        return groups
+    return _of_labels((groups.codes + 1) * array.is_valid().to_numpy(zero_copy_only=False))
+
+
+def _key(column: Any) -> Any:
+    """One array, in which NaN is null and -0.0 is 0.0."""
+    if pa.types.is_floating(column.type):
+        column = missing_as_null(pa.chunked_array([column]) if isinstance(column, pa.Array) else column)
+        column = pc.add(column, pa.scalar(0, column.type))
+    if isinstance(column, pa.Array):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def grouped_by(columns: Sequence[Any]) -> tuple[Groups, list[Any]]:
+    """The groups, in any order, and their keys. The missing values of a key are equal."""
+    arrays = list(map(_key, columns))
+    if not len(arrays[0]):
+        return Groups(NO_CODES, np.empty(0, int), NO_CODES), [_key(decoded(array)) for array in arrays]
+    groups, *others = map(_of_key, arrays)
+    for other in others:
+        groups = _of_labels(groups.codes * np.int64(len(other.sizes)) + other.codes)
+    examples = pa.array(groups.examples)
+    return groups, [_key(decoded(array.take(examples))) for array in arrays]

@@ -1,0 +1,202 @@
+"""The mergeable totals of a frame's columns, by group.
+
+Kernels total the columns of numbers, all of one type at once, as an array of (columns, totals, groups).
+Arrow totals each of the others.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpudds.bsp.mapping import merge_tiles
+from gpudds.containers.tables.arrow import decoded, pa, pc
+from gpudds.containers.tables.keys import Groups, grouped_by
+from gpudds.containers.tables.rows import Held, Rows
+from gpudds.containers.tables.vectors import Vectors, kernels
+
+
+class Job(NamedTuple):
+    """One total of some columns, which the kernels read as `dtype`.
+
+    "sums" is the count and the sum; "range" the least and the greatest; and "spread" the count, the mean as
+    an origin and an offset, and the sum of squares about it. With no `dtype` the total is "count", or Arrow's
+    "sum", "min" or "max" of one column.
+    """
+
+    total: str
+    names: tuple[str, ...]
+    dtype: np.dtype | None
+
+
+class Plan(NamedTuple):
+    keys: Sequence[str]
+    jobs: Sequence[Job]
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self.keys, *(name for job in self.jobs for name in job.names)]))
+
+
+class Totals(NamedTuple):
+    """The groups' keys and sizes, and what each job has found."""
+
+    keys: list[Any]
+    sizes: np.ndarray
+    found: list[Any]
+
+
+def carried(sums: np.ndarray) -> np.ndarray:
+    """Sums of integers, with their low halves in range(2**32)."""
+    if sums.dtype.kind == "i":
+        sums[:, 2] += sums[:, 1] >> 32
+        sums[:, 1] &= 0xFFFFFFFF
+    return sums
+
+
+def means(sums: np.ndarray) -> np.ndarray:
+    """0 where there are no values."""
+    total = sums[:, 1] if sums.dtype.kind == "f" else sums[:, 2] * 2.0**32 + sums[:, 1]
+    return total / np.maximum(sums[:, 0], 1)
+
+
+def _sums(columns: Any, groups: Groups) -> np.ndarray:
+    return carried(kernels().sums(columns, groups.codes, groups.sizes))
+
+
+def _range(columns: Any, groups: Groups) -> np.ndarray:
+    return kernels().ranges(columns, groups.codes, groups.sizes)
+
+
+def _spread(columns: Any, groups: Groups) -> np.ndarray:
+    sums = _sums(columns, groups)
+    out = kernels().deviations(columns, groups.codes, sums[:, 0], means(sums))
+    offsets = out[:, 2] / np.maximum(out[:, 0], 1)
+    out[:, 2], out[:, 3] = offsets, np.maximum(out[:, 3] - out[:, 2] * offsets, 0)
+    return out
+
+
+def _merge_sums(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return carried(a + b)
+
+
+def _merge_ranges(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    out = np.minimum(a, b)
+    out[:, 1] = np.maximum(a[:, 1], b[:, 1])
+    return out
+
+
+def _merge_spreads(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    out = a + b
+    out[:, 1] = origins = np.where(a[:, 0] > 0, a[:, 1], b[:, 1])
+    gap, share = (b[:, 1] - origins) + (b[:, 2] - a[:, 2]), b[:, 0] / np.maximum(out[:, 0], 1)
+    out[:, 2] = a[:, 2] + gap * share
+    out[:, 3] += (gap * share) * (gap * a[:, 0])
+    return out
+
+
+_OF_COLUMNS = {"sums": _sums, "range": _range, "spread": _spread}
+_MERGES: dict[str, Callable[..., np.ndarray]] = {
+    "count": np.add,
+    "sums": _merge_sums,
+    "range": _merge_ranges,
+    "spread": _merge_spreads,
+}
+
+
+def _present(column: Any, groups: Groups) -> Groups:
+    return groups.only(column.is_valid().to_numpy()) if column.null_count else groups
+
+
+def _of_copy(total: str, dtype: np.dtype, column: Any, groups: Groups) -> np.ndarray:
+    """A column that the kernels cannot read in place. A missing float becomes NaN."""
+    if dtype.kind != "f" and column.null_count:
+        column, groups = column.drop_null(), _present(column, groups)
+    if column.type != (kind := pa.from_numpy_dtype(dtype)):
+        column = column.cast(kind, safe=False)
+    values = np.require(column.to_numpy(), dtype, "CA")
+    columns = kernels().Columns(values[:0], np.array([values.ctypes.data]), len(values))
+    return _OF_COLUMNS[total](columns, groups)
+
+
+def _pieces(total: str, dtype: np.dtype, vectors: Vectors, groups: Groups) -> Iterator[tuple[Any, Any]]:
+    if found := vectors.in_place.get(dtype, []):
+        yield found, _OF_COLUMNS[total](vectors.of_type(dtype), groups)
+    for j in set(range(len(vectors.columns))).difference(found):
+        yield [j], _of_copy(total, dtype, vectors.columns[j], groups)
+
+
+def _by_kernels(total: str, dtype: np.dtype, vectors: Vectors, groups: Groups) -> np.ndarray:
+    if len(vectors.in_place.get(dtype, ())) == len(vectors.columns):
+        return _OF_COLUMNS[total](vectors.of_type(dtype), groups)
+    out = None
+    for positions, piece in _pieces(total, dtype, vectors, groups):
+        out = np.empty((len(vectors.columns), *piece.shape[1:]), piece.dtype) if out is None else out
+        out[positions] = piece
+    return np.asarray(out)
+
+
+def _by_arrow(function: str, values: Any, groups: Groups) -> Any:
+    if pa.types.is_uint64(values.type) and function == "sum":  # Arrow's own sum would wrap around.
+        values = values.cast(pa.decimal128(38, 0))
+    options = pc.ScalarAggregateOptions(min_count=int(function != "sum"))
+    if len(groups.sizes) == 1:
+        return pa.repeat(pc.call_function(function, [values], options), 1)
+    table = pa.table({"code": groups.codes, "value": values}).group_by("code", use_threads=False)
+    result = table.aggregate([("value", function, options)])
+    return result[f"value_{function}"].take(np.argsort(result["code"])).combine_chunks()
+
+
+def _found(job: Job, batch: Held, groups: Groups) -> Any:
+    if job.dtype is not None:
+        return _by_kernels(job.total, job.dtype, batch.vectors(job.names), groups)
+    columns = batch.vectors(job.names).columns
+    if job.total == "count":
+        return np.array([_present(column, groups).sizes for column in columns])[:, None]
+    return _by_arrow(job.total, decoded(columns[0]), groups)
+
+
+def batch_totals(plan: Plan, batch: Held) -> Totals:
+    groups, keys = Groups.whole(batch.length), []
+    if plan.keys:
+        groups, keys = grouped_by([batch.table[name] for name in plan.keys])
+    with np.errstate(all="ignore"):
+        return Totals(keys, groups.sizes, [_found(job, batch, groups) for job in plan.jobs])
+
+
+def _placed(job: Job, found: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """The totals at `places`, where -1 stands for a group with no rows."""
+    nothing = np.zeros((*found.shape[:2], 1), found.dtype)
+    if job.total == "range":
+        nothing[..., 0] = kernels().no_range(found.dtype)
+    return np.concatenate([found, nothing], axis=2).take(places, axis=2, mode="wrap")
+
+
+def merge(plan: Plan, a: Totals | None, b: Totals | None) -> Totals | None:
+    if a is None or b is None:
+        return b if a is None else a
+    count, keys, places = len(a.sizes), a.keys, None
+    if all(left.equals(right) for left, right in zip(a.keys, b.keys, strict=True)):
+        sizes = a.sizes + b.sizes
+        groups = Groups(np.arange(2 * count, dtype=np.int32) % count, sizes, sizes)
+    else:
+        groups, keys = grouped_by([pa.concat_arrays(pair) for pair in zip(a.keys, b.keys, strict=True)])
+        places, sizes = np.full((2, len(groups.sizes)), -1), np.zeros(len(groups.sizes), int)
+        for side, codes, own in zip(places, np.split(groups.codes, [count]), (a, b), strict=True):
+            side[codes] = np.arange(len(codes))
+            sizes[codes] += own.sizes
+    found = []
+    with np.errstate(all="ignore"):
+        for job, *pair in zip(plan.jobs, a.found, b.found, strict=True):
+            if job.total not in _MERGES:
+                found.append(_by_arrow(job.total, pa.concat_arrays(pair), groups))
+            else:
+                pair = pair if places is None else list(map(partial(_placed, job), pair, places))
+                found.append(_MERGES[job.total](*pair))
+    return Totals(keys, sizes, found)
+
+
+def shard_totals(plan: Plan, names: Sequence[str], rows: Rows, first: int) -> Totals | None:
+    """`names` is the plan's."""
+    return merge_tiles((batch_totals(plan, batch) for _, batch in rows.held(names)), partial(merge, plan))

@@ -1,0 +1,123 @@
+"""Summaries of every type of column, by every type of key, against plain Python."""
+
+import datetime
+import statistics
+from collections import defaultdict
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import gpudds as gd
+from gpudds.containers import lazy
+from gpudds.containers.tables import keys
+
+N, RNG = 150, np.random.default_rng(0)
+LAYOUTS = [1, (3, 0, 100, 47), 75]
+
+
+def drawn(values, kind=None):
+    """A slice, so that it does not start where its buffers do."""
+    return pa.array([values[i] for i in RNG.integers(len(values), size=N + 3)], kind)[3:]
+
+
+TEXTS = ["", "a", "a\0", "seven 7", "eight 88", "eight 89", "é" * 9, "x" * 16 + "a", "x" * 16 + "b", None]
+DAYS = [datetime.date(1960, 1, 1), datetime.date(2020, 2, 29), None]
+KEYS = {
+    "text": drawn(TEXTS, pa.large_string()),
+    "short text": drawn(["", "b", "ab"], pa.large_string()),
+    "bytes": drawn([b"\xff" * 8, b"\xff" * 7, b""]),
+    "category": pa.DictionaryArray.from_arrays(drawn([0, 1, 2, None], pa.int32()), ["b", "a", "b", "unused"]),
+    "narrow": drawn([-128, 127, 0, None], pa.int8()),
+    "wide": drawn([-(2**63), 2**63 - 1, 0]),
+    "unsigned": drawn([2**64 - 1, 2**63, 1], pa.uint64()),
+    "many": pa.array(RNG.permutation(N) // 2),
+    "float": drawn([0.0, -0.0, -1.5, np.inf, np.nan, None], pa.float32()),
+    "flag": drawn([True, False, None]),
+    "day": drawn(DAYS),
+    "decimal": drawn([Decimal("1.5"), Decimal("-2.25"), None]),
+    "nothing": pa.nulls(N),
+}
+NUMBERS = {
+    "f8": pa.array(RNG.standard_normal(N)),
+    "times": pa.array(1.7e9 + RNG.random(N) / 1000),
+    "NaN": drawn([np.nan, 1.0, -2.5]),
+    "nulls": drawn([None, None, np.nan, 0.25, 3.0]),
+    "i8": drawn([-(2**52), 2**52 + 1, -1, 2**31]),
+    "i8 nulls": drawn([-7, 2**40, None, None]),
+    "u4": drawn([2**32 - 1, 0], pa.uint32()),
+    "u8": drawn([2**52, 3, None], pa.uint64()),
+    "decimals": KEYS["decimal"],
+}
+OTHERS = {"texts": KEYS["text"], "stamps": KEYS["day"].cast(pa.timestamp("s"))}
+ORACLES = {
+    "count": len,
+    "sum": sum,
+    "mean": lambda values: float(statistics.mean(values)) if values else None,
+    "var": lambda values: float(statistics.variance(values)) if len(values) > 1 else None,
+    "min": lambda values: min(values, default=None),
+    "max": lambda values: max(values, default=None),
+}
+
+
+def listed(column):
+    return [value if value == value else None for value in column.to_pylist()]
+
+
+def expected(key_columns, column, function):
+    groups = defaultdict(list)
+    for value, *key in zip(*map(listed, [column, *key_columns]), strict=True):
+        groups[tuple(key)] += [value] * (value is not None)
+    ordered = sorted(groups, key=lambda key: [(part is None, part) for part in key])
+    return ordered, [ORACLES[function](groups[key]) for key in ordered]
+
+
+def assert_close(found, wanted):
+    assert found == [pytest.approx(v, rel=1e-12, abs=0) if isinstance(v, float) else v for v in wanted]
+
+
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    monkeypatch.setattr(lazy, "BLOCK_BYTES", 1200)
+
+
+@pytest.mark.parametrize("names", [*([name] for name in KEYS), ["text", "float", "many"]], ids=", ".join)
+def test_keys(names):
+    wanted, sums = expected([KEYS[name] for name in names], NUMBERS["i8"], "sum")
+    for shards in LAYOUTS:
+        frame = gd.dframe(pa.table({**KEYS, "v": NUMBERS["i8"]}), shards)
+        found = frame.groupby(names)["v"].sum().to_arrow()
+        assert [tuple(row.values()) for row in found.select(names).to_pylist()] == wanted
+        assert found["v"].to_pylist() == sums
+    assert frame[:0].groupby(names)["v"].sum().schema == found.schema
+
+
+@pytest.mark.backends
+@pytest.mark.parametrize("shards", LAYOUTS)
+@pytest.mark.parametrize("function", ORACLES)
+def test_values(function, shards):
+    columns = NUMBERS | (OTHERS if function in ("count", "min", "max") else {})
+    frame = gd.dframe(pa.table({"key": KEYS["many"], **columns}), shards)
+    by_key, whole = frame.groupby("key").agg(function).to_arrow(), getattr(frame, function)()
+    for name, column in columns.items():
+        assert_close(by_key[name].to_pylist(), expected([KEYS["many"]], column, function)[1])
+        assert_close([whole[name]], expected([], column, function)[1])
+    assert frame[:0].groupby("key").agg(function).schema == by_key.schema
+
+
+def test_sums_may_leave_64_bits_on_the_way():
+    frame = gd.dframe({"k": [0] * 6, "v": [2**63 - 1] * 3 + [-(2**63)] * 2 + [-2]}, 2)
+    assert frame.sum()["v"] == frame.groupby("k").sum()["v"][0] == 2**63 - 5
+    assert frame[:3].mean()["v"] == 2.0**63
+    with pytest.raises(ValueError, match="'v' does not fit"):
+        gd.dframe({"v": np.array([2**63] * 2, np.uint64)}).sum()
+
+
+def test_texts_with_equal_fingerprints_stay_apart(monkeypatch):
+    def colliding(offsets, data):
+        return np.zeros(len(offsets) - 1, np.int64), False
+
+    monkeypatch.setattr(keys.kernels_on("cpu", "keys"), "fingerprints", colliding)
+    for texts in (["eight 88", "eight 89"], ["eight 88", "eight 888"]):
+        assert gd.dframe({"k": texts}).groupby("k").size().to_arrow()["k"].to_pylist() == texts
