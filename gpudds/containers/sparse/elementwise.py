@@ -11,7 +11,7 @@ from gpudds.containers.sparse import mapping
 from gpudds.containers.sparse.shards import checked_dtype
 from gpudds.runtime.sparse_tiles import as_csr
 from gpudds.runtime.worker import make_resident
-from gpudds_kernels.arrays import Array
+from gpudds_kernels.arrays import Array, call_ufunc, namespace
 from gpudds_kernels.csr import Csr
 from gpudds_kernels.sparse_operations import entry_rows, overlaid, per_entry, without_zeros
 
@@ -65,7 +65,7 @@ def astype(x: Any, dtype: Any, *, casting: str = "unsafe", copy: bool = True) ->
 
 
 def _clipped(least: Any, most: Any, values: Array) -> Array:
-    return values.clip(least, most)
+    return namespace(values).clip(values, least, most)
 
 
 def clip(x: Any, min: Any = None, max: Any = None) -> Any:
@@ -76,7 +76,7 @@ def clip(x: Any, min: Any = None, max: Any = None) -> Any:
 
 
 def _rounded(decimals: int, values: Array) -> Array:
-    return values.round(decimals)
+    return namespace(values).round(values, decimals)
 
 
 def round_to(x: Any, decimals: int = 0) -> Any:
@@ -85,14 +85,15 @@ def round_to(x: Any, decimals: int = 0) -> Any:
 
 
 def _with_scalars(ufunc: np.ufunc, scalars: Sequence[Any], values: Array) -> Array:
-    return ufunc(*(values if scalar is None else scalar for scalar in scalars))
+    return call_ufunc(ufunc, *(values if scalar is None else scalar for scalar in scalars))
 
 
 def _combine(ufunc: np.ufunc, dtype: np.dtype, *shards: Any) -> Csr:
     left, right = map(as_csr, shards)
     a, b = overlaid(left, right)
     spare = a is not left and a.dtype == dtype
-    return without_zeros(_stored(a, partial(ufunc, out=a.data) if spare else ufunc, dtype, a.data, b.data))
+    combine = partial(call_ufunc, ufunc, out=a.data if spare else None)
+    return without_zeros(_stored(a, combine, dtype, a.data, b.data))
 
 
 def _both_sparse(ufunc: np.ufunc, a: Any, b: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from gpudds.containers.darray import DArray, Names
 from gpudds.containers.numpy_protocol import OVERRIDES, implements, unsupported
 from gpudds.containers.surface.templates import Result, Shape, Style, map_blocks, numeric, operand, shape_of
-from gpudds_kernels.arrays import Array, is_cuda, namespace, to_host
+from gpudds_kernels.arrays import Array, call_ufunc, is_cuda, namespace, to_host
 from gpudds_kernels.operations import square_root
 
 FOLDED_WIDTH = 2048
@@ -50,7 +50,7 @@ def _foldable(out: Array, inputs: Sequence[Any]) -> bool:
 
 def _write(ufunc: np.ufunc, options: dict[str, Any], *inputs: Any, out: Array = None) -> Array:
     if out is None:
-        return ufunc(*inputs, **options)
+        return call_ufunc(ufunc, *inputs, **options)
     if ufunc is np.sqrt and not options:
         return square_root(inputs[0], out)
     if _foldable(out, inputs):
@@ -64,13 +64,13 @@ def _write(ufunc: np.ufunc, options: dict[str, Any], *inputs: Any, out: Array = 
             else x
             for x in (*inputs, out)
         )
-        ufunc(*folded, out=target, **options)
+        call_ufunc(ufunc, *folded, out=target, **options)
         inputs, out = tuple(x[head:] if shape_of(x) == shape else x for x in inputs), out[head:]
-    return ufunc(*inputs, out=out, **options)
+    return call_ufunc(ufunc, *inputs, out=out, **options)
 
 
 def _output(ufunc: np.ufunc, options: dict[str, Any], number: int, *inputs: Any) -> Array:
-    return ufunc(*inputs, **options)[number]
+    return call_ufunc(ufunc, *inputs, **options)[number]
 
 
 @implements(np.ufunc)

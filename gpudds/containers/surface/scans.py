@@ -22,14 +22,14 @@ from gpudds.containers.surface.templates import (
     tasks_in_step,
 )
 from gpudds.runtime.arguments import checked_integer
-from gpudds_kernels.arrays import Array
+from gpudds_kernels.arrays import Array, namespace
 from gpudds_kernels.operations import add_down
 
 
 def _running(name: str, nan: Any, axis: int, dtype: np.dtype, block: Array) -> Array:
     block = block if nan is None else without_nan(block, nan)
     wide = block.astype(accumulator(dtype), copy=False)  # NumPy is slow to cast as it goes.
-    return getattr(wide, "cum" + name)(axis=axis, dtype=wide.dtype)
+    return getattr(namespace(wide), "cum" + name)(wide, axis=axis, dtype=wide.dtype)
 
 
 def _scan_shard(
