@@ -60,8 +60,8 @@ class _Cache(FunctionCache):
         self._cache_file = IndexDataCacheFile(self.cache_path, name, _source_digest(function.__module__))
 
 
-def _compile(function: Callable[..., Any], signature: tuple[Any, ...]) -> Any:
-    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+def _compile(function: Callable[..., Any], signature: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
     with suppress(RuntimeError):  # With no writable folder, each process compiles for itself.
         dispatcher._cache = _Cache(function, signature)
     dispatcher.compile(signature)
@@ -69,10 +69,11 @@ def _compile(function: Callable[..., Any], signature: tuple[Any, ...]) -> Any:
     return dispatcher
 
 
-def kernel(*argument_types: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def kernel(*argument_types: Any, **options: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Compile a function for fixed argument types, so that strides and flags make no new variants.
 
     The first type may be a function of the first argument's dtype; each dtype then has its own variant.
+    `options` are Numba's.
     """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -86,7 +87,8 @@ def kernel(*argument_types: Any) -> Callable[[Callable[..., Any]], Callable[...,
             if dtype not in variants:
                 with global_compiler_lock:
                     if dtype not in variants:
-                        variants[dtype] = _compile(function, (first(dtype) if generic else first, *rest))
+                        signature = (first(dtype) if generic else first, *rest)
+                        variants[dtype] = _compile(function, signature, options)
             return variants[dtype](*arguments)
 
         return call
