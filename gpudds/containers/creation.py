@@ -69,7 +69,7 @@ def asarray(data: Any, shards: Shards = None, axis: int = 0, copy: bool | None =
     if copy and any(viewed):
         with activated(home):
             array = array.copy(order="K")
-    sharded = scatter(backend, read_only(array), sizes, axis, resident=True)
+    sharded = scatter(backend, read_only(array), sizes, axis, resident=not all(viewed))
     return DArray(sharded, array.shape, array.dtype, axis, names)
 
 

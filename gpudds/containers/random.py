@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 
 from gpudds.containers.darray import DArray
-from gpudds.containers.layout import Shards, shard_sizes, spans
+from gpudds.containers.layout import Shards, generate, planned, shard_sizes
 from gpudds.containers.seeds import Seed, key_of, resolve_seed
+from gpudds.runtime import recycling
 from gpudds.runtime.arguments import checked_integer, checked_number
-from gpudds.runtime.backend import Task
 from gpudds.runtime.selection import current_backend
-from gpudds.runtime.sharded import Sharded, contiguous_owners
 from gpudds.runtime.tiles import tiles
-from gpudds.runtime.worker import current_device
-from gpudds_kernels.arrays import Array, device_namespace, namespace
+from gpudds_kernels.arrays import Array, namespace
 from gpudds_kernels.operations import Key, fill_below, fill_normal, fill_uniform
 
 __all__ = ["integers", "normal", "uniform"]
@@ -31,9 +29,10 @@ class RandomArray(DArray):
     seed: int
 
 
-def _make_shard(fill: Fill, key: Key, shape: tuple[int, ...], dtype: np.dtype, first_row: int) -> Array:
-    shard = device_namespace(current_device()).empty(prod(shape), dtype)
-    for first, tile in tiles(shard, first_row * prod(shape[1:]), scratch_columns=1):
+def _make_shard(fill: Fill, key: Key, row_shape: tuple[int, ...], dtype: np.dtype, rows: slice) -> Array:
+    shape = (rows.stop - rows.start, *row_shape)
+    shard = recycling.empty((prod(shape),), dtype)
+    for first, tile in tiles(shard, rows.start * prod(row_shape), scratch_columns=8):
         fill(tile[:, 0], key, first)
     return shard.reshape(shape)
 
@@ -43,13 +42,9 @@ def _generate(fill: Fill, size: Size, dtype: np.dtype, seed: Seed, shards: Shard
     if not shape:
         raise ValueError("size must have at least one dimension")
     backend, seed = current_backend(), resolve_seed(seed)
-    sizes = shard_sizes(shards, shape[0], prod(shape), backend.workers)
-    owners = contiguous_owners(len(sizes), backend.workers)
-    tasks = [
-        Task(owner, partial(_make_shard, fill, key_of(seed), (rows, *shape[1:]), dtype, span.start))
-        for owner, rows, span in zip(owners, sizes, spans(sizes), strict=True)
-    ]
-    array = RandomArray(Sharded(backend, backend.keep(tasks), sizes, owners), shape, dtype)
+    layout = planned(backend, shard_sizes(shards, shape[0], prod(shape), backend.workers))
+    make = partial(_make_shard, fill, key_of(seed), shape[1:], dtype)
+    array = RandomArray(generate(make, layout, 0, prod(shape)), shape, dtype)
     array.seed = seed
     return array
 
@@ -107,11 +102,13 @@ def uniform(
 
 
 def _fill_integers(low: int, bound: int, out: Array, key: Key, first: int) -> None:
-    values = namespace(out).empty(len(out), np.uint64)
+    in_place = out.itemsize == 8
+    values = out.view(np.uint64) if in_place else namespace(out).empty(len(out), np.uint64)
     fill_below(values, key, first, bound)
-    # The sum wraps around, and so is right for a negative `low` once it is cast.
-    values += np.uint64(low % (1 << 64))
-    out[:] = values.astype(out.dtype)
+    if low:  # The sum wraps around, and so is right for a negative `low` once it is cast.
+        values += np.uint64(low % (1 << 64))
+    if not in_place:
+        namespace(out).copyto(out, values, casting="unsafe")
 
 
 def integers(

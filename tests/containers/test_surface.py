@@ -30,12 +30,12 @@ def test_calls_on_many_tiny_shards(name, monkeypatch):
 
 
 def test_tiny_shards_are_worked_on_together_and_keep_their_layout(monkeypatch):
-    monkeypatch.setattr(layout, "LEAST_SHARD_VALUES", 1000)
+    monkeypatch.setattr(layout, "LEAST_SHARD_VALUES", 500)
     a, sums = np.random.default_rng(0).standard_normal((500, 4)), []
     for workers in (1, 3):
         with gd.use_backend("threads", workers=workers, device="cpu"):
             x = gd.asarray(a, 100)
-            assert layout.coarser_sizes(x.shard_sizes, x.size) == (250, 250)
+            assert layout.in_groups(x.sharded, x.size).sizes == (250, 250)
             for result in (x + 1, x.cumsum(0), np.sort(x, 0), np.sort(x[:, 0])):
                 assert result.shard_sizes == x.shard_sizes
             sums.append(x.sum(axis=0))

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from gpudds.containers.darray import DArray, checked_axis
-from gpudds.containers.layout import Shards, shard_sizes, spans
+from gpudds.containers.layout import Shards, generate, planned, shard_sizes
 from gpudds.containers.numpy_protocol import OVERRIDES, implements
 from gpudds.containers.surface.blocks import block_spans, worker_namespace
 from gpudds.containers.surface.templates import Shape, numeric, operand, shape_of, with_length
+from gpudds.runtime import recycling
 from gpudds.runtime.arguments import checked_integer, checked_number
-from gpudds.runtime.backend import Task
 from gpudds.runtime.selection import current_backend
-from gpudds.runtime.sharded import Sharded, contiguous_owners
 from gpudds_kernels.arrays import Array
 
 
@@ -23,10 +22,8 @@ def _generate(
     make: Callable[[slice], Array], shape: Shape, dtype: np.dtype, shards: Shards, axis: int
 ) -> DArray:
     backend = current_backend()
-    sizes = shard_sizes(shards, shape[axis], prod(shape), backend.workers)
-    owners = contiguous_owners(len(sizes), backend.workers)
-    tasks = [Task(owner, partial(make, span)) for owner, span in zip(owners, spans(sizes), strict=True)]
-    return DArray(Sharded(backend, backend.keep(tasks), sizes, owners), shape, dtype, axis)
+    layout = planned(backend, shard_sizes(shards, shape[axis], prod(shape), backend.workers))
+    return DArray(generate(make, layout, axis, prod(shape)), shape, dtype, axis)
 
 
 def _constant(shape: Shape, axis: int, value: Any, span: slice) -> Array:
@@ -70,11 +67,12 @@ OVERRIDES[np.zeros_like], OVERRIDES[np.ones_like] = partial(_like, 0), partial(_
 
 def _progression(first: np.generic, step: np.generic, span: slice) -> Array:
     xp = worker_namespace()
-    out = xp.empty(span.stop - span.start, first.dtype)
-    for rows in block_spans(len(out), 1):
-        out[rows] = (
-            xp.arange(span.start + rows.start, span.start + rows.stop).astype(step.dtype) * step + first
-        )
+    out = recycling.empty((span.stop - span.start,), first.dtype)
+    for rows in block_spans(len(out), 4):
+        values = xp.arange(span.start + rows.start, span.start + rows.stop).astype(step.dtype, copy=False)
+        if step != 1:
+            values *= step
+        xp.add(values, first, out=out[rows], casting="unsafe")
     return out
 
 

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from gpudds.containers.brief import keep_brief
 from gpudds.containers.creation import asarray
 from gpudds.containers.darray import DArray, Names
 from gpudds.containers.frames import check_columns_exist
-from gpudds.containers.layout import spans
+from gpudds.containers.layout import along, spans
 from gpudds.containers.numpy_protocol import implements
 from gpudds.containers.surface.blocks import block_spans, read
 from gpudds.containers.surface.shapes import moveaxis, outline
@@ -73,17 +74,16 @@ def _expanded(x: DArray, entries: list[Any]) -> list[tuple[int, Any]]:
 
 def _local_rows(chosen: range, span: slice) -> range:
     """The part of an ascending range that lies in `span`, counted from the span's start."""
-    first, stop = (max(-((chosen.start - end) // chosen.step), 0) for end in (span.start, span.stop))
-    own = chosen[first:stop]
+    start, step = chosen.start, chosen.step
+    own = chosen[max(-((start - span.start) // step), 0) : max(-((start - span.stop) // step), 0)]
     return range(own[0] - span.start, own[-1] + 1 - span.start, own.step) if own else range(0)
 
 
 def _slice_shard(axis: int, new_axis: int, rows: range, key: tuple[Any, ...], shard: Any) -> Array:
     """`key` applies to the shard's `rows`. It may reverse them."""
-    stride = (EVERYTHING,) * axis + (slice(None, None, rows.step),)
     if is_array(shard) or not rows:
-        return read(shard, axis, slice(rows.start, rows.stop))[stride][key]
-    pieces = []
+        return read(shard, axis, slice(rows.start, rows.stop, rows.step if rows else None))[key]
+    pieces, stride = [], along(axis, slice(None, None, rows.step))
     for span in block_spans(len(rows), prod(shard.shape) // shard.shape[axis] * rows.step):
         block = read(shard, axis, slice(rows[span][0], rows[span][-1] + 1))
         pieces.append(block[stride][key].copy())
@@ -105,9 +105,9 @@ def _sliced_names(x: DArray, key: list[Any]) -> Names:
 
 def _basic(x: DArray, key: list[Any]) -> Any:
     """Integers, slices and None. An integer on the split axis gives a NumPy array."""
-    shape, sharded, backend = outline(x)[tuple(key)].shape, x.sharded, x.sharded.backend
     if all(entry == EVERYTHING for entry in key):
         return x
+    shape, sharded, backend = outline(x)[tuple(key)].shape, x.sharded, x.sharded.backend
     at = [k for k, entry in enumerate(key) if entry is not None][x.axis]
     shards = list(zip(sharded.owners, spans(sharded.sizes), sharded.refs, strict=True))
     chosen = range(x.shape[x.axis])[key[at]]
@@ -123,12 +123,12 @@ def _basic(x: DArray, key: list[Any]) -> Any:
         for (owner, _, ref), own in zip(shards, rows, strict=True)
     ]
     sharded = replace(
-        sharded, refs=backend.keep(tasks)[::direction], sizes=tuple(map(len, rows))[::direction]
+        sharded, refs=keep_brief(backend, tasks)[::direction], sizes=tuple(map(len, rows))[::direction]
     )
     if direction < 0:  # Workers hold their shards in rising order.
         owners = contiguous_owners(len(rows), backend.workers)
         moves = [Task(owner, make_resident, (ref,)) for owner, ref in zip(owners, sharded.refs, strict=True)]
-        sharded = replace(sharded, refs=backend.keep(moves), owners=owners)
+        sharded = replace(sharded, refs=keep_brief(backend, moves), owners=owners)
     return DArray(sharded, shape, x.dtype, axis, _sliced_names(x, key))
 
 

@@ -114,11 +114,10 @@ def _of_lanes(request: _Request, axes: Shape, block: Array) -> Array:
 def _by_lanes(request: _Request, x: DArray, axes: Shape) -> Any:
     """The quantiles, along a new first axis."""
     lengths, kept = reduced_shape(x.shape, axes, False), [k for k in range(x.ndim) if k not in axes]
-    x = coarsened(x) if x.axis in axes else x
     lone = len(x.shard_sizes) == 1 and x.size <= SORTED_VALUES and kept
     if x.axis in axes and not lone and prod(lengths) <= max(FEW_LANES, len(set(x.sharded.owners)) // 2):
         lanes = moveaxis(x, kept, range(len(kept)))
-        found = [_of_vector(request, elements(lanes[place])) for place in np.ndindex(lengths)]
+        found = [_of_vector(request, coarsened(elements(lanes[place]))) for place in np.ndindex(lengths)]
         return np.stack(found, axis=1).astype(request.dtype)
     x, cut = (few_shards(x), max(kept, key=x.shape.__getitem__)) if x.axis in axes else (x, x.axis)
     result = Result((len(request.q), *lengths), request.dtype, 1 + kept.index(cut))

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from gpudds.containers.darray import DArray
-from gpudds.containers.grouping import grouped_rows
 from gpudds.containers.numpy_protocol import OVERRIDES, implements
 from gpudds.containers.surface.templates import (
     Result,
@@ -88,7 +87,6 @@ def reduce(
         work = partial(_reduce_block, reduction, axes, keepdims)
         return map_blocks(work, [x], [x.axis], Result(shape, dtype, kept))
     summarise = partial(reduction.summarise, axes)
-    x = grouped_rows(x)
     summary = summarise_blocks(summarise, reduction.merge, [x], [x.axis], in_place=reduction.in_place)
     return np.asarray(reduction.finish(*summary)).astype(dtype, copy=False).reshape(shape)[()]
 
@@ -181,12 +179,12 @@ def _locate(name: str, nan: Any, shape: Shape, split: int, axes: Shape, start: i
     empty = xp.asarray(False) if nan is None else xp.isnan(block).all(axis=axes)
     block = block if nan is None else without_nan(block, nan)
     if len(axes) == 1:
-        places = getattr(block, name)(axis=axes[0], keepdims=True)
+        places = getattr(xp, name)(block, axis=axes[0], keepdims=True)
         if split not in axes:  # Nothing will be merged, so the values are not needed.
             return None, places.squeeze(axes), empty
         values = xp.take_along_axis(block, places, axes[0])
         return values.squeeze(axes), places.squeeze(axes) + start, empty
-    place = list(map(int, np.unravel_index(int(getattr(block, name)()), block.shape)))
+    place = list(map(int, np.unravel_index(int(getattr(xp, name)(block)), block.shape)))
     value = block[tuple(place)]
     place[split] += start
     return value, np.ravel_multi_index(place, shape), empty

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from gpudds.bsp.mapping import map_keep
+from gpudds.bsp.mapping import shard_tasks
+from gpudds.containers.brief import keep_brief
 from gpudds.containers.creation import asarray
 from gpudds.containers.darray import DArray
 from gpudds.containers.numpy_protocol import OVERRIDES, implements
@@ -20,7 +21,7 @@ from gpudds_kernels.arrays import Array, is_array
 
 def outline(x: DArray) -> np.ndarray:
     """A NumPy array of the same shape and type that takes no memory. NumPy checks arguments against it."""
-    return np.broadcast_to(np.zeros((), x.dtype), x.shape)
+    return np.ndarray(x.shape, x.dtype, bytes(x.dtype.itemsize), strides=(0,) * x.ndim)
 
 
 def _on_outlines(function: Any, *arguments: Any, **options: Any) -> Any:
@@ -48,7 +49,8 @@ def transpose(a: DArray, axes: Any = None) -> DArray:
         raise ValueError(f"axes must name each of the array's {x.ndim} axes, not {axes}")
     if order == tuple(range(x.ndim)):
         return x
-    sharded = map_keep(x.sharded, partial(_transpose_shard, order))
+    tasks = shard_tasks(x.sharded, partial(_transpose_shard, order))
+    sharded = replace(x.sharded, refs=keep_brief(x.sharded.backend, tasks))
     return DArray(sharded, tuple(x.shape[axis] for axis in order), x.dtype, order.index(x.axis))
 
 
@@ -76,10 +78,14 @@ def _reshape_in_place(x: DArray, shape: Shape) -> DArray | None:
     row = prod(shape[axis + 1 :])
     if any(size * inner % row for size in x.shard_sizes):
         return None
-    sharded = map_keep(x.sharded, partial(_reshape_shard, shape, axis))
-    return DArray(
-        replace(sharded, sizes=tuple(size * inner // row for size in x.shard_sizes)), shape, x.dtype, axis
+    backend, tasks = x.sharded.backend, shard_tasks(x.sharded, partial(_reshape_shard, shape, axis))
+    same_axes = [n for n in x.shape if n != 1] == [n for n in shape if n != 1]
+    views = same_axes or all(is_array(ref) and ref.flags.c_contiguous for ref in x.sharded.refs)
+    refs, sizes = (
+        keep_brief(backend, tasks) if views else backend.keep(tasks),
+        tuple(size * inner // row for size in x.shard_sizes),
     )
+    return DArray(replace(x.sharded, refs=refs, sizes=sizes), shape, x.dtype, axis)
 
 
 @implements(np.reshape)

@@ -11,15 +11,27 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from gpudds.bsp.mapping import merge_tiles
+from gpudds.containers.brief import keep_brief, run_brief
 from gpudds.containers.conversion import local_data
 from gpudds.containers.creation import asarray
 from gpudds.containers.darray import DArray, Names
 from gpudds.containers.dask_arrays import is_dask_array
-from gpudds.containers.layout import MANY_SHARDS, along, coarser_sizes, shard_sizes, spans
-from gpudds.containers.surface.blocks import Axes, are_resident, block_values, blocks
+from gpudds.containers.layout import (
+    MANY_SHARDS,
+    along,
+    by_worker,
+    group_rows,
+    in_groups,
+    is_small,
+    planned,
+    reshard,
+    shard_sizes,
+    spans,
+)
+from gpudds.containers.surface.blocks import Axes, Joined, are_resident, block_values, blocks, join_lazily
 from gpudds.runtime import recycling
-from gpudds.runtime.backend import Backend, Task
-from gpudds.runtime.sharded import Distributed, Sharded, contiguous_owners
+from gpudds.runtime.backend import Task
+from gpudds.runtime.sharded import Distributed, Sharded
 from gpudds.runtime.tiles import as_array
 from gpudds_kernels.arrays import Array, is_array, to_host
 
@@ -67,10 +79,20 @@ def split_along(x: DArray, axis: int) -> DArray:
     return x if x.axis == axis else x.repartition(len(x.shard_sizes), axis)
 
 
+def _in_layout(x: DArray, layout: Sharded, most_rows: int | None) -> Sharded:
+    """`x` in other shards along its split axis. Their pieces are not copied together; see `Joined`."""
+    join = partial(
+        join_lazily, x.axis, group_rows(x.shape[x.axis], x.size) if most_rows is None else most_rows
+    )
+    return reshard(x.sharded, x.axis, x.axis, layout.sizes, join=join, owners=layout.owners, copies=False)
+
+
 def coarsened(x: DArray) -> DArray:
-    """`x`, with its neighbouring shards joined if they are many and tiny."""
-    sizes = coarser_sizes(x.shard_sizes, x.size)
-    return x if sizes is x.shard_sizes else x.repartition(sizes)
+    """`x`, with its neighbouring shards read as one if they are many and small."""
+    layout = in_groups(x.sharded, x.size)
+    if layout is x.sharded:
+        return x
+    return DArray(_in_layout(x, layout, None), x.shape, x.dtype, x.axis, x.names)
 
 
 def few_shards(x: DArray) -> DArray:
@@ -79,13 +101,8 @@ def few_shards(x: DArray) -> DArray:
     return x.repartition(workers) if len(x.shard_sizes) > max(workers, MANY_SHARDS) else x
 
 
-def _layout(backend: Backend, sizes: tuple[int, ...]) -> Sharded:
-    return Sharded(backend, (), sizes, contiguous_owners(len(sizes), backend.workers))
-
-
-def _coarser(layout: Sharded, values: int) -> Sharded:
-    sizes = coarser_sizes(layout.sizes, values)
-    return layout if sizes is layout.sizes else _layout(layout.backend, sizes)
+def _is_brief(operands: Sequence[Any], result_bytes: int = 0) -> bool:
+    return is_small(max(result_bytes, *(getattr(x, "nbytes", 0) for x in operands)))
 
 
 def _largest(operands: Sequence[Any]) -> int:
@@ -101,7 +118,7 @@ def _common_layout(operands: Sequence[Any], axes: Axes, length: int) -> Sharded:
     if leader.axis == axis:
         return leader.sharded
     backend = leader.sharded.backend
-    return _layout(backend, shard_sizes(len(leader.shard_sizes), length, 0, backend.workers))
+    return planned(backend, shard_sizes(len(leader.shard_sizes), length, 0, backend.workers))
 
 
 def _call(function: Callable[..., Any], local: list[Any], errors: Any, *shards: Any) -> Any:
@@ -111,12 +128,16 @@ def _call(function: Callable[..., Any], local: list[Any], errors: Any, *shards: 
 
 
 def tasks_in_step(
-    function: Callable[..., Any], operands: Sequence[Any], axes: Axes, layout: Sharded
+    function: Callable[..., Any],
+    operands: Sequence[Any],
+    axes: Axes,
+    layout: Sharded,
+    most_rows: int | None = None,
 ) -> list[Task]:
     """For each shard of `layout`, a call of `function(its span, *the operands' parts)`.
 
     An operand that is not cut goes whole to each call, straight from worker to worker. The calls run under
-    the caller's `np.errstate`.
+    the caller's `np.errstate`. `most_rows` is that of `Joined`, for operands in other layouts.
     """
     count, errors = len(layout.sizes), np.geterr()
     refs: list[Sequence[Any]] = []
@@ -125,9 +146,12 @@ def tasks_in_step(
             continue
         if axis is None:
             refs.append([x.repartition(1).sharded.refs[0]] * count)
+        elif axis != x.axis:
+            refs.append(x.repartition(layout.sizes, axis).sharded.refs)
         else:
-            in_step = x.axis == axis and x.shard_sizes == layout.sizes
-            refs.append((x if in_step else x.repartition(layout.sizes, axis)).sharded.refs)
+            refs.append(
+                (x.sharded if x.shard_sizes == layout.sizes else _in_layout(x, layout, most_rows)).refs
+            )
     tasks = []
     for number, span in enumerate(spans(layout.sizes)):
         local = [
@@ -150,6 +174,7 @@ class Result(NamedTuple):
 
 def _by_columns(part: Any) -> bool:
     """Some rows of an array in Fortran order are not contiguous, so this goes by the strides."""
+    part = part.largest if isinstance(part, Joined) else part
     strides = (
         [abs(s) for s, n in zip(part.strides, part.shape, strict=True) if n > 1] if is_array(part) else []
     )
@@ -196,14 +221,19 @@ def map_blocks(
 ) -> DArray:
     """Each block of the result is `function(*blocks)`."""
     shape, dtype, axis = result.shape, result.dtype.newbyteorder("="), result.axis
-    wanted = _common_layout(operands, axes, shape[axis])
-    layout = _coarser(wanted, max(_largest(operands), prod(shape)))
+    wanted, values = _common_layout(operands, axes, shape[axis]), max(_largest(operands), prod(shape))
+    # A function that writes costs little a call, so only the least shards are worth copying together.
+    most_rows = group_rows(shape[axis], values, 1 / 4 if style == "writes" else 1)
+    layout, backend = by_worker(wanted, values, most_rows), wanted.backend
     work = partial(_map_shard, function, axes, Result(shape, dtype, axis), style)
-    refs = layout.backend.keep(tasks_in_step(work, operands, axes, layout))
-    made = DArray(
-        Sharded(layout.backend, refs, layout.sizes, layout.owners), shape, dtype, axis, result.names
+    tasks = tasks_in_step(work, operands, axes, layout, most_rows)
+    brief = _is_brief(operands, prod(shape) * dtype.itemsize)
+    made = Sharded(
+        backend, keep_brief(backend, tasks) if brief else backend.keep(tasks), layout.sizes, layout.owners
     )
-    return made if layout is wanted else made.repartition(wanted.sizes)
+    if layout is not wanted:
+        made = reshard(made, axis, axis, wanted.sizes, owners=wanted.owners)
+    return DArray(made, shape, dtype, axis, result.names)
 
 
 def _merge_present(merge: Callable[..., Summary], a: Summary | None, b: Summary | None) -> Summary | None:
@@ -237,7 +267,8 @@ def shard_summaries(
 ) -> list[Any]:
     """`summarise_blocks` for each shard of `layout` apart. An empty shard gives None."""
     work = partial(_summarise_shard, function, partial(_merge_present, merge), axes, reading)
-    return layout.backend.run(tasks_in_step(work, operands, axes, layout))
+    tasks = tasks_in_step(work, operands, axes, layout)
+    return run_brief(layout.backend, tasks) if _is_brief(operands) else layout.backend.run(tasks)
 
 
 def summarise_blocks(
@@ -248,7 +279,7 @@ def summarise_blocks(
     `merge` works on the host. `reading` holds the options of `blocks`.
     """
     length = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
-    layout = _coarser(_common_layout(operands, axes, length), _largest(operands))
+    layout = in_groups(_common_layout(operands, axes, length), _largest(operands))
     summaries = shard_summaries(function, merge, operands, axes, layout, **reading)
     summary = summaries[0] if len(summaries) == 1 else merge_tiles(summaries, partial(_merge_present, merge))
     assert summary is not None
