@@ -1,14 +1,16 @@
 """The distributed array."""
 
 from collections.abc import Hashable
+from functools import partial
 from math import prod
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from gpudds.bsp.mapping import map_keep, shard_tasks
+from gpudds.containers.brief import run_brief
 from gpudds.containers.display import html_summary, text_summary
-from gpudds.containers.layout import Shards, reshard, shard_sizes
+from gpudds.containers.layout import Shards, along, by_columns, is_small, reshard, shard_sizes
 from gpudds.containers.numpy_protocol import NumPyProtocol
 from gpudds.containers.persisting import resident
 from gpudds.containers.pieces import Part, parts
@@ -27,6 +29,10 @@ def checked_axis(axis: int, ndim: int) -> int:
 
 def _on_host(shard: Any, start: int) -> np.ndarray:
     return to_host(as_array(shard))
+
+
+def _copy_into(out: np.ndarray, axis: int, shard: Any, start: int) -> None:
+    out[along(axis, slice(start, start + shard.shape[axis]))] = _on_host(shard, start)
 
 
 class DArray(NumPyProtocol, Distributed):
@@ -69,7 +75,13 @@ class DArray(NumPyProtocol, Distributed):
 
     def collect(self) -> np.ndarray:
         """Gather the whole array into a new NumPy array."""
-        return np.concatenate(self.sharded.backend.run(shard_tasks(self.sharded, _on_host)), axis=self.axis)
+        sharded, backend = self.sharded, self.sharded.backend
+        if not backend.shares_memory or is_small(self.nbytes // len(sharded.sizes)):
+            return np.concatenate(run_brief(backend, shard_tasks(sharded, _on_host)), axis=self.axis)
+        order: Any = "F" if by_columns(sharded.refs[0]) else "C"
+        out = np.empty(self.shape, self.dtype.newbyteorder("="), order)
+        backend.run(shard_tasks(sharded, partial(_copy_into, out, self.axis)))
+        return out
 
     def local(self) -> Array:
         """Inside `gd.spmd`, this rank's part, on its device, with no communication. Elsewhere, `collect`."""

@@ -14,7 +14,7 @@ from gpudds.runtime.backend import Backend, Task
 from gpudds.runtime.sharded import Sharded, contiguous_owners
 from gpudds.runtime.tiles import as_array
 from gpudds.runtime.worker import make_resident
-from gpudds_kernels.arrays import Array, namespace
+from gpudds_kernels.arrays import Array, is_array, namespace
 
 Shards: TypeAlias = int | Sequence[int] | None
 """A number of shards, each shard's length, or None for the default."""
@@ -100,6 +100,14 @@ def spans(sizes: Sequence[int]) -> list[slice]:
 
 def along(axis: int, span: slice) -> tuple[slice, ...]:
     return (slice(None),) * axis + (span,)
+
+
+def by_columns(shard: Any) -> bool:
+    """Some rows of an array in Fortran order are not contiguous, so this goes by the strides."""
+    if not is_array(shard):
+        return False
+    strides = [abs(stride) for stride, n in zip(shard.strides, shard.shape, strict=True) if n > 1]
+    return len(strides) > 1 and strides[0] < strides[-1]
 
 
 def scatter(backend: Backend, data: Any, sizes: tuple[int, ...], axis: int, *, resident: bool) -> Sharded:

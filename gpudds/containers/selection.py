@@ -26,6 +26,9 @@ FEW_IN_ONE_SHARD = 1 << 19
 MOST_BRACKETS = 12
 """Each bracket filters the data once. With more, it is quicker to sort each shard."""
 
+SHORT_LANE = 512
+"""Fewer values are quicker to sort than to partition twice."""
+
 DEVIATIONS = 4
 """A bracket's reach, in standard deviations of a sample rank. A miss costs time, never accuracy."""
 
@@ -122,18 +125,22 @@ def _extremes(dtype: np.dtype) -> np.ndarray:
     return np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
 
 
-def _pick(values: Array, ranks: np.ndarray) -> np.ndarray:
-    """Sort only the stretch that holds the ascending `ranks`. It reorders `values`."""
-    if not len(ranks):
-        return values[:0]
-    if is_cuda(values):  # A NaN misleads CuPy's partition, which for most ranks sorts anyway.
-        values.sort()
-        return to_host(values[ranks])
-    first, last = int(ranks[0]), int(ranks[-1])
-    values.partition(first)
+def sort_stretch(lanes: Array, first: int, last: int) -> None:
+    """Reorder the last axis so that places `first` to `last` hold what a sort would put there."""
+    # A NaN misleads CuPy's partition, which for most ranks sorts anyway.
+    if is_cuda(lanes) or lanes.shape[-1] < SHORT_LANE:
+        lanes.sort()
+        return
+    lanes.partition(first)
     if last > first:
-        values[first:].partition(last - first)
-        values[first : last + 1].sort()
+        lanes[..., first:].partition(last - first)
+        lanes[..., first : last + 1].sort()
+
+
+def _pick(values: Array, ranks: np.ndarray) -> np.ndarray:
+    """The values at the ascending `ranks`. It reorders `values`."""
+    if len(ranks):
+        sort_stretch(values, int(ranks[0]), int(ranks[-1]))
     return to_host(values[ranks])
 
 
@@ -169,11 +176,13 @@ def _by_sampling(sharded: Sharded, ranks: np.ndarray, n: int) -> np.ndarray | No
     return _read_all(brackets, windows, groups)
 
 
-def _by_sorting(sharded: Sharded, ranks: np.ndarray, n: int) -> np.ndarray:
-    """In every `step`th value of sorted shards, a rank is off by less than one place a shard."""
-    shards = np.count_nonzero(sharded.sizes)
-    step = min(max(isqrt(n // (shards * len(ranks))), 1), max(sharded.sizes))
-    ordered = map_keep(sharded, _sort)
+def ranks_of_sorted(ordered: Sharded, ranks: np.ndarray) -> np.ndarray:
+    """The values at ascending `ranks` of a vector whose shards are each sorted.
+
+    In every `step`th value of those shards, a rank is off by less than one place a shard.
+    """
+    shards = np.count_nonzero(ordered.sizes)
+    step = min(max(isqrt(sum(ordered.sizes) // (shards * len(ranks))), 1), max(ordered.sizes))
     sample = np.concatenate(map_merge(ordered, partial(_every, step), add))
     brackets, firsts = _brackets(sample, ranks // step - shards - 1, ranks // step + 1)
     windows = map_merge(ordered, partial(_search, brackets), _merge_windows)
@@ -201,5 +210,5 @@ def values_at_ranks(sharded: Sharded, ranks: Any) -> np.ndarray:
     elif (sampled := _by_sampling(sharded, wanted, n)) is not None:
         values = sampled
     else:
-        values = _by_sorting(sharded, wanted, n)
+        values = ranks_of_sorted(map_keep(sharded, _sort), wanted)
     return values[inverse].reshape(ranks.shape)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpudds as gd
-from gpudds_kernels.operations import column_sums
+from gpudds_kernels.array_operations import column_sums
 from tests.containers.surface_cases import (
     LOCATORS,
     MATRIX_CALLS,

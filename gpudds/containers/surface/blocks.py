@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from math import inf, prod
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -84,6 +84,15 @@ def read(shard: Any, axis: int = 0, span: slice | None = None) -> Array:
         shard = shard[span]
     array = tiles.as_array(shard)
     return make_resident(array[along(axis, span)] if span is not None and axis else array)
+
+
+def unlocked(block: Array) -> Array:
+    """For NumPy's `argmax`, `bincount` and the like, which write nothing but copy what is read-only."""
+    if not isinstance(block, np.ndarray) or block.flags.writeable:
+        return block
+    interface = block.__array_interface__
+    interface["data"] = interface["data"][0], False
+    return np.asarray(SimpleNamespace(__array_interface__=interface, base=block))
 
 
 def block_values(in_place: bool) -> int:

@@ -7,7 +7,8 @@ import numpy as np
 
 from gpudds.containers.darray import DArray
 from gpudds.containers.numpy_protocol import implements
-from gpudds.containers.surface.reductions import accumulator
+from gpudds.containers.surface.blocks import unlocked
+from gpudds.containers.surface.reductions import accumulator, extremes
 from gpudds.containers.surface.templates import (
     Summary,
     add_summaries,
@@ -17,10 +18,10 @@ from gpudds.containers.surface.templates import (
     summarise_blocks,
 )
 from gpudds.runtime.arguments import checked_integer
+from gpudds_kernels.array_operations import merge_runs, stable_order
 from gpudds_kernels.arrays import Array, namespace, to_host
-from gpudds_kernels.operations import stable_order
 
-SHORT_VECTOR = 1 << 18
+SHORT_VECTOR = 1 << 20
 
 
 def _run_starts(ordered: Array) -> Array:
@@ -43,9 +44,7 @@ def _distinct(start: int, block: Array) -> Summary:
 
 
 def _merge_distinct(a: Summary, b: Summary) -> Summary:
-    values = np.concatenate([*a, *b])
-    values.sort(kind="stable")  # This merges the two runs in one pass.
-    return (_firsts(values),)
+    return (_firsts(merge_runs([a, b])[0]),)
 
 
 def _tally(with_index: bool, start: int, block: Array) -> Summary:
@@ -59,11 +58,12 @@ def _tally(with_index: bool, start: int, block: Array) -> Summary:
 
 
 def _merge_tallies(a: Summary, b: Summary) -> Summary:
-    values, counts, *places = map(np.concatenate, zip(a, b, strict=True))
-    order = values.argsort(kind="stable")
-    firsts = np.flatnonzero(_run_starts(values[order]))
+    numbers = np.arange(len(a[0]) + len(b[0]))
+    values, order = merge_runs([(a[0], numbers[: len(a[0])]), (b[0], numbers[len(a[0]) :])])
+    counts, *places = map(np.concatenate, zip(a[1:], b[1:], strict=True))
+    firsts = np.flatnonzero(_run_starts(values))
     earliest = [np.minimum.reduceat(each[order], firsts) for each in places]
-    return values[order[firsts]], np.add.reduceat(counts[order], firsts), *earliest
+    return values[firsts], np.add.reduceat(counts[order], firsts), *earliest
 
 
 @implements(np.unique)
@@ -97,8 +97,8 @@ def _weights_for(x: DArray, weights: Any) -> list[Any]:
 def _count_codes(start: int, codes: Array, *weights: Array) -> Summary:
     if (codes := codes.astype(np.intp, copy=False)).min() < 0:
         raise ValueError("bincount takes no negative values, nor any beyond int64")
-    reals = [each.astype(np.float64, copy=False) for each in weights]
-    return (namespace(codes).bincount(codes, *reals),)
+    reals = [unlocked(each.astype(np.float64, copy=False)) for each in weights]
+    return (namespace(codes).bincount(unlocked(codes), *reals),)
 
 
 def _add_padded(a: Summary, b: Summary) -> Summary:
@@ -117,7 +117,7 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> np.ndarray:
     if not x.size:
         return np.zeros(minlength, np.intp)
     # A block is at least as long as its tally, or else adding the tallies would take most of the time.
-    least = int(x.max()) if x.dtype.itemsize > 2 and len(x) > SHORT_VECTOR else 1
+    least = int(x.max()) if x.dtype.itemsize > 2 and max(x.shard_sizes) > SHORT_VECTOR else 1
     counts = summarise_blocks(_count_codes, _add_padded, operands, [0] * len(operands), least=least)
     return _add_padded(counts, (np.zeros(minlength, counts[0].dtype),))[0]
 
@@ -128,23 +128,38 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
     if isinstance(bins, str | DArray):
         raise TypeError(f"with a DArray, bins must be a count or a local array of edges, not {bins!r}")
     needs_range = range is None and np.ndim(bins) == 0 and x.size
-    ends = np.array([x.min(), x.max()] if needs_range else [], np.uint8 if x.dtype == bool else x.dtype)
+    ends = np.array(extremes(x) if needs_range else [], np.uint8 if x.dtype == bool else x.dtype)
     return np.histogram_bin_edges(ends, to_host(bins) if shape_of(bins) else bins, range)
+
+
+def _edges_reached(limits: Array, edges: np.ndarray, values: Array) -> Array:
+    """`searchsorted(limits, values, "right")`. It searches only where equal bins would be wrong."""
+    xp, (low, high) = namespace(values), edges[[0, -1]].astype(np.float64)
+    with np.errstate(all="ignore"):
+        bins = ((values - low) * ((len(edges) - 1) / (high - low))).astype(np.intp).clip(0, len(edges) - 2)
+    right = values >= limits[bins]
+    bins += 1
+    right &= values < limits[bins]
+    others = xp.flatnonzero(~right)
+    bins[others] = xp.searchsorted(limits, values[others], "right")
+    return bins
 
 
 def _count_bins(edges: np.ndarray, start: int, block: Array, *weights: Array) -> Summary:
     xp, dtype = namespace(block), np.promote_types(block.dtype, edges.dtype)
-    values, limits = block.astype(dtype).ravel(), xp.asarray(edges.astype(dtype))
+    values, limits = block.astype(dtype, copy=not weights).ravel(), xp.asarray(edges.astype(dtype))
     if not weights:
         values.sort()
         stops = xp.searchsorted(values, limits)
         stops[-1:] = xp.searchsorted(values, limits[-1:], "right")  # The last bin holds its upper edge.
         return (xp.diff(stops),)
-    bins = xp.searchsorted(limits, values, "right")
-    bins = xp.where(values == limits[-1], len(edges) - 1, bins)
+    bins = _edges_reached(limits, edges, values)
+    bins[values == limits[-1]] = len(edges) - 1
     totals = xp.zeros(len(edges) + 1, accumulator(np.result_type(weights[0].dtype, np.int64)))
     if totals.dtype.kind == "f":
-        return (xp.bincount(bins, weights[0].ravel().astype(np.float64), len(totals))[1:-1],)
+        return (
+            xp.bincount(bins, unlocked(weights[0].ravel().astype(np.float64, copy=False)), len(totals))[1:-1],
+        )
     # `bincount` would round large integers.
     order = xp.argsort(bins)
     running = xp.concatenate([totals[:1], weights[0].ravel()[order].cumsum(dtype=totals.dtype)])
@@ -160,7 +175,7 @@ def histogram(
         raise TypeError(f"histogram takes real values, not {x.dtype}")
     operands, edges = [x, *_weights_for(x, weights)], histogram_bin_edges(x, bins, range)
     counts = np.zeros(len(edges) - 1, np.intp if weights is None else operands[1].dtype)
-    if x.size:
+    if x.size and len(counts):
         work, axes = partial(_count_bins, edges), [x.axis] * len(operands)
         [totals] = summarise_blocks(work, add_summaries, operands, axes)
         counts = totals.astype(counts.dtype if counts.dtype.kind == "f" else totals.dtype)

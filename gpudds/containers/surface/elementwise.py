@@ -9,11 +9,14 @@ import numpy as np
 from gpudds.containers.darray import DArray, Names
 from gpudds.containers.numpy_protocol import OVERRIDES, implements, unsupported
 from gpudds.containers.surface.templates import Result, Shape, Style, map_blocks, numeric, operand, shape_of
+from gpudds_kernels.array_operations import square_root, stable_order
 from gpudds_kernels.arrays import Array, call_ufunc, is_cuda, namespace, to_host
-from gpudds_kernels.operations import square_root
 
 FOLDED_WIDTH = 2048
 """NumPy pays for each row that it broadcasts over, so short rows are laid end to end up to this length."""
+
+LONG_TABLE = 1 << 10
+"""It is quicker to sort the values first than to search so long a table at random."""
 
 
 def _common_names(arrays: Sequence[DArray], shape: Shape) -> Names:
@@ -77,6 +80,8 @@ def _output(ufunc: np.ufunc, options: dict[str, Any], number: int, *inputs: Any)
 def apply_ufunc(ufunc: np.ufunc, *inputs: Any, **options: Any) -> Any:
     if unknown := options.keys() - {"dtype", "casting"}:
         raise TypeError(f"{ufunc.__name__} takes no `{min(unknown)}` with a DArray")
+    if ufunc is np.divmod and not options:
+        return apply_ufunc(np.floor_divide, *inputs), apply_ufunc(np.remainder, *inputs)
     if ufunc.nout == 1:
         return elementwise(partial(_write, ufunc, options), *inputs, style="writes")
     return tuple(elementwise(partial(_output, ufunc, options, k), *inputs) for k in range(ufunc.nout))
@@ -164,8 +169,14 @@ def _comparable(name: str, table: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 def _look_up(name: str, table: np.ndarray, options: dict[str, Any], block: Array) -> Array:
     xp, table = namespace(block), _comparable(name, table, block.dtype) if is_cuda(block) else table
-    pair = (xp.asarray(table), block) if name == "searchsorted" else (block, xp.asarray(table))
-    return getattr(xp, name)(*pair, **options)
+    if name != "searchsorted":
+        return getattr(xp, name)(block, xp.asarray(table), **options)
+    if table.size < LONG_TABLE or is_cuda(block):
+        return xp.searchsorted(xp.asarray(table), block, **options)
+    values, found = block.ravel(), np.empty(block.size, np.intp)
+    order = stable_order(values)
+    found[order] = np.searchsorted(table, values[order], **options)
+    return found.reshape(block.shape)
 
 
 def _against_table(name: str, x: Any, table: Any, **options: Any) -> DArray:
@@ -197,8 +208,10 @@ def allclose(*arguments: Any, **options: Any) -> bool:
 @implements(np.array_equal)
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
     a, b = operand(a1), operand(a2)
-    return shape_of(a) == shape_of(b) and bool(np.all(elementwise(partial(_equal, equal_nan), a, b)))
+    if shape_of(a) != shape_of(b):
+        return False
+    return bool(np.all(elementwise(_equal_or_nan, a, b) if equal_nan else np.equal(a, b)))
 
 
-def _equal(equal_nan: bool, a: Array, b: Array) -> Array:
-    return (a == b) | ((a != a) & (b != b)) if equal_nan else a == b
+def _equal_or_nan(a: Array, b: Array) -> Array:
+    return (a == b) | ((a != a) & (b != b))

@@ -21,8 +21,8 @@ from gpudds.containers.surface.reductions import (
 )
 from gpudds.containers.surface.templates import Shape, Summary, add_summaries, distributed, operand, shape_of
 from gpudds.summaries.moments import MOST_CANCELLED, ORIGIN_SAMPLE
+from gpudds_kernels.array_operations import column_sums, column_totals
 from gpudds_kernels.arrays import KERNEL_DTYPES, Array, namespace, to_host
-from gpudds_kernels.operations import column_sums
 
 FEW_TERMS = 256
 """Sums this short need no levels to stay accurate, and BLAS adds them faster than the kernel."""
@@ -42,17 +42,19 @@ def _reads_in_place(x: Any, axis: Any) -> bool:
 
 def _totals(skip_nan: bool, axes: Shape, start: int, block: Array) -> Summary:
     """The counts and the sums."""
-    if block.dtype.kind == "c" or block.dtype.itemsize > 8:
+    scattered = len(axes) == block.ndim and not block.flags.forc  # It would be copied to become one column.
+    if block.dtype.kind == "c" or block.dtype.itemsize > 8 or (scattered and not skip_nan):
         counts = fold("sum", block == block, axes) if skip_nan else prod(block.shape[axis] for axis in axes)
         values = without_nan(block, 0) if skip_nan else block
-        return counts, fold("sum", values, axes, dtype=accumulator(block.dtype))
-    if axes == (0, 1) and block.ndim == 2 and not (block.flags.c_contiguous or block.flags.f_contiguous):
-        counts, sums, _ = column_sums(_real_columns(block, (0,)), None, skip_nan).sum(axis=1)
-        return counts, sums
+        return counts, fold("sum", values, axes, dtype=np.promote_types(block.dtype, np.float64))
+    if scattered and block.ndim == 2:
+        return tuple(column_sums(_real_columns(block, (0,)), None, True).sum(axis=1)[:2])
     columns = _real_columns(block, axes)
-    if len(columns) <= FEW_TERMS and columns.dtype == np.float64 and not skip_nan:
+    if skip_nan:
+        return tuple(column_sums(columns, None, True)[:2])
+    if len(columns) <= FEW_TERMS and columns.dtype == np.float64:
         return len(columns), namespace(block).ones(len(columns)) @ columns
-    return tuple(column_sums(columns, None, skip_nan)[:2])
+    return len(columns), column_totals(columns)
 
 
 def _real_columns(block: Array, axes: Shape) -> Array:

@@ -24,15 +24,15 @@ from gpudds.containers.surface.templates import (
     shape_of,
     summarise_blocks,
 )
+from gpudds_kernels.array_operations import long_product, tall_product
 from gpudds_kernels.arrays import Array
-from gpudds_kernels.operations import tall_product
 
 SMALL_VALUES = 1 << 20
 """An operand of this size goes whole to every worker, however small the shards are."""
 
 
 def _partial_product(dtype: np.dtype, start: int, a: Array, b: Array) -> Summary:
-    return (a.astype(dtype, copy=False) @ b.astype(dtype, copy=False),)
+    return (long_product(a.astype(dtype, copy=False), b.astype(dtype, copy=False)),)
 
 
 def _contracted(a: Any, b: Any, dtype: np.dtype) -> Any:

@@ -1,7 +1,7 @@
 """Exact medians and quantiles.
 
 A few long lanes are searched where they lie (see `selection`). Many are dealt out among the workers, which
-takes a copy of the array, and sorted there.
+takes a copy of the array, and partly sorted there.
 """
 
 from functools import partial
@@ -12,7 +12,9 @@ import numpy as np
 
 from gpudds.containers.darray import DArray
 from gpudds.containers.numpy_protocol import OVERRIDES
-from gpudds.containers.selection import values_at_ranks
+from gpudds.containers.pieces import on_each
+from gpudds.containers.selection import sort_stretch, values_at_ranks
+from gpudds.containers.surface.blocks import read
 from gpudds.containers.surface.reductions import checked_axes, kept_axis, reduced_shape
 from gpudds.containers.surface.shapes import elements, moveaxis
 from gpudds.containers.surface.templates import (
@@ -28,8 +30,8 @@ from gpudds_kernels.arrays import Array, namespace, to_host
 
 FEW_LANES = 4
 
-SORTED_VALUES = 1 << 16
-"""A lone shard of this many values is quicker to sort than to search lane by lane."""
+COPIED_VALUES = 1 << 18
+"""A lone shard of this many values is quicker to copy and reorder than to search lane by lane."""
 
 _PLOTTING_POSITIONS = {
     "interpolated_inverted_cdf": (0, 1),
@@ -79,7 +81,8 @@ def _interpolate(request: _Request, ranks: Array, low: Array, high: Array, missi
         if request.method != "median":
             from_nearer_end = xp.where(weight < 0.5, low + gap * weight, high - gap * (1 - weight))
             values = xp.where(xp.isfinite(gap), from_nearer_end, values)
-    return xp.where(missing, np.nan, xp.where(low == high, low, values))
+    values = xp.where(low == high, low, values)
+    return values if missing is False else xp.where(missing, np.nan, values)
 
 
 def _neighbours(ranks: Array) -> list[Array]:
@@ -102,20 +105,31 @@ def _of_lanes(request: _Request, axes: Shape, block: Array) -> Array:
     lanes = block.transpose(*kept, *axes).copy(order="C")
     shape = lanes.shape[: len(kept)]
     lanes = lanes.reshape(prod(shape), -1)
-    lanes.sort()
-    counts = (lanes == lanes).sum(axis=1, keepdims=True) if request.skip_nan else lanes.shape[1]
+    counts, may_be_nan = lanes.shape[1], lanes.dtype.kind == "f"
+    missing = xp.isnan(lanes).any(axis=1, keepdims=True) if may_be_nan and xp.isnan(lanes.max()) else False
+    if request.skip_nan and missing is not False:
+        counts = (lanes == lanes).sum(axis=1, keepdims=True)
+        missing = counts == 0
     ranks = _positions(request.method, xp.asarray(request.q[None]), counts)
+    below, above = _neighbours(ranks)
+    if ranks.size:
+        sort_stretch(lanes, int(below.min()), int(above.max()))
     rows = xp.arange(len(lanes))[:, None]
-    low, high = (lanes[rows, places] for places in _neighbours(ranks))
-    missing = xp.isnan(lanes[:, :1] if request.skip_nan else lanes[:, -1:])
+    low, high = lanes[rows, below], lanes[rows, above]
     return _interpolate(request, ranks, low, high, missing).T.reshape(len(request.q), *shape)
+
+
+def _of_shard(request: _Request, axes: Shape, shard: Any) -> np.ndarray:
+    return to_host(_of_lanes(request, axes, read(shard))).astype(request.dtype, copy=False)
 
 
 def _by_lanes(request: _Request, x: DArray, axes: Shape) -> Any:
     """The quantiles, along a new first axis."""
     lengths, kept = reduced_shape(x.shape, axes, False), [k for k in range(x.ndim) if k not in axes]
-    lone = len(x.shard_sizes) == 1 and x.size <= SORTED_VALUES and kept
-    if x.axis in axes and not lone and prod(lengths) <= max(FEW_LANES, len(set(x.sharded.owners)) // 2):
+    if x.axis in axes and len(x.shard_sizes) == 1 and x.size <= COPIED_VALUES:
+        sharded = x.sharded
+        return on_each(sharded.backend, sharded.refs, sharded.owners, partial(_of_shard, request, axes))[0]
+    if x.axis in axes and prod(lengths) <= max(FEW_LANES, len(set(x.sharded.owners)) // 2):
         lanes = moveaxis(x, kept, range(len(kept)))
         found = [_of_vector(request, coarsened(elements(lanes[place]))) for place in np.ndindex(lengths)]
         return np.stack(found, axis=1).astype(request.dtype)

@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from gpudds.containers.darray import DArray
 from gpudds.containers.numpy_protocol import OVERRIDES, implements
+from gpudds.containers.surface.blocks import block_values, unlocked
 from gpudds.containers.surface.templates import (
     Result,
     Shape,
@@ -28,6 +29,8 @@ from gpudds_kernels.arrays import Array, namespace
 
 FOLDED_WIDTH = 1024
 """NumPy pays for each row that it reduces, so short rows are laid end to end up to this length."""
+
+SHORT_ROW = 32
 
 
 def _only(values: Array) -> Array:
@@ -98,6 +101,12 @@ def without_nan(block: Array, replacement: Any) -> Array:
     )
 
 
+def _has_short_rows(block: Array) -> bool:
+    """Whether it pays, and takes no more than a block of scratch, to turn the rows into columns."""
+    short = block.shape[1] <= SHORT_ROW and abs(block.strides[1]) < abs(block.strides[0])
+    return short and 16 * FOLDED_WIDTH < block.size <= block_values(in_place=False)
+
+
 def fold(name: str, block: Array, axes: Shape, **options: Any) -> Array:
     """The block's method `name`, which must be associative, over `axes`."""
     if axes == (0,) and block.ndim == 2 and block.flags.c_contiguous and block.size > 16 * FOLDED_WIDTH:
@@ -107,6 +116,8 @@ def fold(name: str, block: Array, axes: Shape, **options: Any) -> Array:
             folded = getattr(block[:head].reshape(-1, count * width), name)(axis=0, **options)
             rest = block[head:].astype(folded.dtype)
             block = namespace(block).concatenate([folded.reshape(count, width), rest])
+    elif axes == (1,) and block.ndim == 2 and _has_short_rows(block):
+        block, axes = block.T.copy(), (0,)
     return getattr(block, name)(axis=axes, **options)
 
 
@@ -168,6 +179,21 @@ for _function, _summarise, _ufunc in [
     OVERRIDES[_function] = partial(_typed, _function, Reduction(_summarise, partial(merge_with, _ufunc)))
 
 
+def _both_ends(start: int, block: Array) -> Summary:
+    return block.min(), block.max()
+
+
+def _merge_ends(a: Summary, b: Summary) -> Summary:
+    return np.minimum(a[0], b[0]), np.maximum(a[1], b[1])
+
+
+def extremes(x: Any) -> Summary:
+    """The least and the greatest value of an array, distributed or not, that has some."""
+    if not isinstance(x, DArray):
+        return _both_ends(0, x)
+    return summarise_blocks(_both_ends, _merge_ends, [x], [x.axis], in_place=True)
+
+
 @implements(np.ptp)
 def ptp(a: DArray, axis: Any = None, *, keepdims: bool = False) -> Any:
     return np.subtract(a.max(axis, keepdims=keepdims), a.min(axis, keepdims=keepdims))
@@ -177,11 +203,14 @@ def _locate(name: str, nan: Any, shape: Shape, split: int, axes: Shape, start: i
     """The extreme values, their positions in the whole array, and whether each lane is all NaN."""
     xp = namespace(block)
     empty = xp.asarray(False) if nan is None else xp.isnan(block).all(axis=axes)
-    block = block if nan is None else without_nan(block, nan)
-    if len(axes) == 1:
+    block = unlocked(block) if nan is None else without_nan(block, nan)
+    if len(axes) == 1 < block.ndim:
         places = getattr(xp, name)(block, axis=axes[0], keepdims=True)
         if split not in axes:  # Nothing will be merged, so the values are not needed.
             return None, places.squeeze(axes), empty
+        if block.ndim == 2:
+            places, lanes = places.squeeze(axes), xp.arange(places.size)
+            return block[lanes, places] if axes[0] else block[places, lanes], places + start, empty
         values = xp.take_along_axis(block, places, axes[0])
         return values.squeeze(axes), places.squeeze(axes) + start, empty
     place = list(map(int, np.unravel_index(int(getattr(xp, name)(block)), block.shape)))

@@ -21,9 +21,10 @@ from gpudds.containers.surface.templates import (
     shard_summaries,
     tasks_in_step,
 )
+from gpudds.runtime import recycling
 from gpudds.runtime.arguments import checked_integer
-from gpudds_kernels.arrays import Array, namespace
-from gpudds_kernels.operations import add_down
+from gpudds_kernels.array_operations import run_down
+from gpudds_kernels.arrays import Array, is_cuda, namespace
 
 
 def _running(name: str, nan: Any, axis: int, dtype: np.dtype, block: Array) -> Array:
@@ -32,22 +33,26 @@ def _running(name: str, nan: Any, axis: int, dtype: np.dtype, block: Array) -> A
     return getattr(namespace(wide), "cum" + name)(wide, axis=axis, dtype=wide.dtype)
 
 
-def _scan_shard(
-    name: str, ufunc: np.ufunc, nan: Any, axis: int, dtype: np.dtype, span: slice, shard: Any, carry: Any
-) -> Array:
+def _heed_errstate(ufunc: np.ufunc, totals: np.ndarray, terms: np.ndarray) -> None:
+    """The kernel is silent, so NumPy repeats the step at which each total ceased to be finite."""
+    if (lost := np.isfinite(totals[0]) & ~np.isfinite(totals[-1])).any():
+        rows, lanes = np.isfinite(totals).argmin(axis=0)[lost], np.nonzero(lost) if totals.ndim > 1 else ()
+        ufunc(totals[rows - 1, *lanes], terms[rows, *lanes])
+
+
+def _scan_shard(ufunc: np.ufunc, nan: Any, axis: int, dtype: np.dtype, shard: Any, carry: Any) -> Array:
     """`carry` holds the total of the earlier shards."""
-    xp = worker_namespace()
-    out, carry = xp.empty(shard.shape, dtype), xp.asarray(carry)
+    xp, wide = worker_namespace(), accumulator(dtype)
+    out, carry = recycling.empty(shard.shape, dtype), xp.asarray(carry)
     for rows, [block] in blocks([shard], [axis]):
-        target, in_place = out[along(axis, rows)], axis == 0 and dtype == accumulator(dtype)
-        values = target if in_place else xp.empty(block.shape, accumulator(dtype))
-        xp.copyto(values, block if nan is None else without_nan(block, nan), casting="unsafe")
-        first = values[along(axis, slice(1))]
+        target, terms = out[along(axis, rows)], block if nan is None else without_nan(block, nan)
+        values = target if dtype == wide else xp.empty(block.shape, wide)
+        xp.copyto(values, terms, casting="unsafe")
+        first, totals = values[along(axis, slice(1))], values.swapaxes(0, axis)
         ufunc(carry, first, out=first)
-        if name == "sum" and axis == 0:
-            add_down(values)
-        else:
-            values = _running(name, None, axis, dtype, values)
+        run_down(totals, ufunc is np.multiply)
+        if wide == np.float64 and totals.flags.c_contiguous and not is_cuda(totals):
+            _heed_errstate(ufunc, totals, terms.swapaxes(0, axis))
         if values is not target:
             target[...] = values
         carry = values[along(axis, slice(-1, None))]
@@ -55,7 +60,7 @@ def _scan_shard(
 
 
 def _with_carry(scan: Any, carries: dict[int, np.ndarray], span: slice, shard: Any) -> Array:
-    return scan(span, shard, carries[span.start])
+    return scan(shard, carries[span.start])
 
 
 def _scan(
@@ -75,7 +80,7 @@ def _scan(
         found = shard_summaries(partial(total.summarise, (axis,)), total.merge, [x], [axis], x.sharded)
         totals = [identity if each is None else np.expand_dims(each[0], axis) for each in found]
     carries = dict(zip(x.sharded.starts, accumulate(totals[:-1], ufunc, initial=identity), strict=True))
-    work = partial(_with_carry, partial(_scan_shard, name, ufunc, nan, axis, dtype), carries)
+    work = partial(_with_carry, partial(_scan_shard, ufunc, nan, axis, dtype), carries)
     refs = x.sharded.backend.keep(tasks_in_step(work, [x], [axis], x.sharded))
     return DArray(replace(x.sharded, refs=refs), x.shape, dtype, axis, x.names).repartition(sizes)
 

@@ -1,25 +1,30 @@
 """Pick along one axis, by position or by mask."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from math import inf, prod
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from gpudds.containers.brief import run_brief
 from gpudds.containers.creation import asarray
 from gpudds.containers.darray import DArray
 from gpudds.containers.layout import along, shard_sizes, spans
 from gpudds.containers.numpy_protocol import implements
-from gpudds.containers.pieces import on_each
 from gpudds.containers.surface.blocks import (
     are_resident,
     block_spans,
     block_values,
     blocks,
+    pieces_of,
     read,
+    unlocked,
     worker_namespace,
 )
+from gpudds.containers.surface.reductions import extremes
 from gpudds.containers.surface.templates import (
     Result,
     Shape,
@@ -32,8 +37,14 @@ from gpudds.containers.surface.templates import (
     tasks_in_step,
     with_length,
 )
-from gpudds.runtime.backend import Task
-from gpudds_kernels.arrays import Array, is_array, namespace, to_host
+from gpudds.runtime import recycling
+from gpudds.runtime.backend import Ref, Task
+from gpudds.runtime.sharded import Sharded
+from gpudds_kernels.array_operations import gather_rows
+from gpudds_kernels.arrays import CPU, Array, is_array, namespace, to_host
+
+LEAST_GATHERED = 1 << 14
+"""So few values are not worth a compilation."""
 
 
 def checked_positions(indices: Any, axis: int, length: int) -> Any:
@@ -42,7 +53,7 @@ def checked_positions(indices: Any, axis: int, length: int) -> Any:
         return indices.astype(np.int64)
     if indices.dtype.kind not in "iu":
         raise IndexError(f"an index array must hold integers or booleans, not {indices.dtype}")
-    least, most = int(indices.min()), int(indices.max())
+    least, most = map(int, extremes(indices))
     if least < -length or most >= length:
         bad = most if most >= length else least
         raise IndexError(f"index {bad} is out of bounds for axis {axis} with size {length}")
@@ -53,7 +64,9 @@ def checked_positions(indices: Any, axis: int, length: int) -> Any:
 def _take_block(axis: int, block: Array, indices: Array) -> Array:
     # `take` would first copy all of a block that is not in C order.
     return (
-        block.take(indices, axis) if block.flags.c_contiguous else block[(slice(None),) * axis + (indices,)]
+        block.take(unlocked(indices), axis)
+        if block.flags.c_contiguous
+        else block[(slice(None),) * axis + (indices,)]
     )
 
 
@@ -65,7 +78,7 @@ def _pick(axis: int, dtype: np.dtype, alone: bool, span: slice, shard: Any, want
     """The rows of this shard that `wanted` names. Of a file, it reads only the blocks that hold any."""
     own = read(wanted)
     own = own if alone else own[_within(own, span)] - span.start
-    if is_array(shard):
+    if all(map(is_array, pieces_of(shard))):
         return _take_block(axis, read(shard), own)
     xp = namespace(own)
     out, order = xp.empty(with_length(shard.shape, axis, len(own)), dtype), xp.argsort(own)
@@ -90,15 +103,25 @@ def _assemble(
     return out
 
 
-def _take_across(x: DArray, indices: Any) -> DArray:
-    """Each shard of a vector of positions fetches its rows from the shards that hold them."""
-    axis, backend, sources = x.axis, x.sharded.backend, spans(x.shard_sizes)
-    shape, dtype = with_length(x.shape, axis, len(indices)), x.dtype.newbyteorder("=")
-    if not isinstance(indices, DArray):
-        values = len(indices) * x.size // max(x.shape[axis], 1)
-        indices = asarray(indices, shard_sizes(None, len(indices), values, backend.workers))
-    wanted = indices.sharded
-    pieces = backend.keep(
+def _in_one_memory(x: DArray) -> bool:
+    """Whether any worker can read every shard's rows where they lie."""
+    backend, plain = x.sharded.backend, x.axis == 0 and x.ndim <= 2 and x.dtype.isnative
+    on_host = backend.shares_memory and set(backend.devices) == {CPU}
+    return (
+        plain and on_host and all(type(ref) is np.ndarray and ref.dtype == x.dtype for ref in x.sharded.refs)
+    )
+
+
+def _gather(wanted: Any, *shards: np.ndarray) -> np.ndarray:
+    out = recycling.empty((wanted.shape[0], *shards[0].shape[1:]), shards[0].dtype)
+    gather_rows(shards, read(wanted), out)
+    return out
+
+
+def _exchange(x: DArray, dtype: np.dtype, wanted: Sharded) -> list[Task]:
+    """Every shard picks out its rows for every shard of positions. The tasks put those pieces in order."""
+    axis, sources = x.axis, spans(x.shard_sizes)
+    pieces = x.sharded.backend.keep(
         [
             Task(owner, partial(_pick, axis, dtype, len(sources) == 1, span), (shard, request))
             for request in wanted.refs
@@ -107,12 +130,26 @@ def _take_across(x: DArray, indices: Any) -> DArray:
     )
     groups, assemble = (
         spans([len(sources)] * len(wanted.sizes)),
-        partial(_assemble, axis, shape, dtype, sources),
+        partial(_assemble, axis, x.shape, dtype, sources),
     )
-    tasks = [
+    return [
         Task(owner, assemble, (request, *pieces[group]))
         for owner, request, group in zip(wanted.owners, wanted.refs, groups, strict=True)
     ]
+
+
+def _take_across(x: DArray, indices: Any) -> DArray:
+    """Each shard of a vector of positions fetches its rows from the shards that hold them."""
+    axis, backend = x.axis, x.sharded.backend
+    shape, dtype = with_length(x.shape, axis, len(indices)), x.dtype.newbyteorder("=")
+    if not isinstance(indices, DArray):
+        indices = asarray(indices, shard_sizes(None, len(indices), prod(shape), backend.workers))
+    wanted = indices.sharded
+    if prod(shape) >= LEAST_GATHERED and len(x.shard_sizes) > 1 and _in_one_memory(x):
+        requests = zip(wanted.owners, wanted.refs, strict=True)
+        tasks = [Task(owner, _gather, (request, *x.sharded.refs)) for owner, request in requests]
+    else:
+        tasks = _exchange(coarsened(x), dtype, wanted)
     return DArray(
         replace(wanted, refs=backend.keep(tasks)), shape, dtype, axis, x.names if axis == 0 else None
     )
@@ -123,7 +160,7 @@ def take_along(x: DArray, indices: Any, axis: int) -> DArray:
     shape = x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
     if axis == x.axis:
         wanted = few_shards(indices.ravel()) if isinstance(indices, DArray) else indices.ravel()
-        return _take_across(coarsened(x), wanted).reshape(shape)
+        return _take_across(x, wanted).reshape(shape)
     names = x.names if axis == 0 and indices.ndim == 1 else None
     if x.names is not None and axis == 1 and x.ndim == 2 and indices.ndim == 1 and is_array(indices):
         names = tuple(x.names[j] for j in indices.tolist())
@@ -144,6 +181,14 @@ def _length(axis: int, shard: Array) -> int:
     return shard.shape[axis]
 
 
+def _measured(layout: Sharded, refs: Sequence[Ref], axis: int) -> Sharded:
+    """New shards, on the workers of `layout`, whose lengths only those know."""
+    tasks = [
+        Task(owner, partial(_length, axis), (ref,)) for owner, ref in zip(layout.owners, refs, strict=True)
+    ]
+    return replace(layout, refs=refs, sizes=tuple(run_brief(layout.backend, tasks)))
+
+
 def _count_kept(mask: Any) -> int:
     return sum(
         int(namespace(flags).count_nonzero(flags)) for _, [flags] in blocks([mask], [0], in_place=True)
@@ -151,9 +196,9 @@ def _count_kept(mask: Any) -> int:
 
 
 def _keep_rows(axis: int, dtype: np.dtype, span: slice, shard: Any, mask: Any) -> Array:
-    if are_resident([shard, mask], block_values(in_place=False)):
+    if are_resident([shard], inf) and are_resident([mask], block_values(in_place=False)):
         return _take_block(axis, shard, namespace(mask).flatnonzero(mask)).astype(dtype, copy=False)
-    out, done = worker_namespace().empty(with_length(shard.shape, axis, _count_kept(mask)), dtype), 0
+    out, done = recycling.empty(with_length(shard.shape, axis, _count_kept(mask)), dtype), 0
     for _, [block, flags] in blocks([shard, mask], [axis, 0]):
         places = namespace(flags).flatnonzero(flags)
         out[along(axis, slice(done, done + len(places)))] = _take_block(axis, block, places)
@@ -172,11 +217,9 @@ def compress_along(x: DArray, mask: Any, axis: int) -> DArray:
         return take_along(x, np.flatnonzero(mask), axis)
     x, backend, dtype = _for_masks(x), x.sharded.backend, x.dtype.newbyteorder("=")
     refs = backend.keep(tasks_in_step(partial(_keep_rows, axis, dtype), [x, mask], [axis, 0], x.sharded))
-    sizes = tuple(on_each(backend, refs, x.sharded.owners, partial(_length, axis)))
-    shape = with_length(x.shape, axis, sum(sizes))
-    return DArray(
-        replace(x.sharded, refs=refs, sizes=sizes), shape, dtype, axis, x.names if axis == 0 else None
-    )
+    sharded = _measured(x.sharded, refs, axis)
+    shape = with_length(x.shape, axis, sum(sharded.sizes))
+    return DArray(sharded, shape, dtype, axis, x.names if axis == 0 else None)
 
 
 def _places(span: slice, shard: Any) -> Array:
@@ -189,10 +232,9 @@ def _places(span: slice, shard: Any) -> Array:
 @implements(np.flatnonzero)
 def flatnonzero(a: DArray) -> DArray:
     mask = _for_masks(a.astype(bool, copy=False)).ravel()
-    backend, owners = mask.sharded.backend, mask.sharded.owners
-    refs = backend.keep(tasks_in_step(_places, [mask], [0], mask.sharded))
-    sizes = tuple(on_each(backend, refs, owners, len))
-    return DArray(replace(mask.sharded, refs=refs, sizes=sizes), (sum(sizes),), np.dtype(np.intp))
+    refs = mask.sharded.backend.keep(tasks_in_step(_places, [mask], [0], mask.sharded))
+    sharded = _measured(mask.sharded, refs, 0)
+    return DArray(sharded, (sum(sharded.sizes),), np.dtype(np.intp))
 
 
 def _remainder(length: int, places: Array, rows: Array, out: Array) -> Array:

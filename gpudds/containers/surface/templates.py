@@ -19,6 +19,7 @@ from gpudds.containers.dask_arrays import is_dask_array
 from gpudds.containers.layout import (
     MANY_SHARDS,
     along,
+    by_columns,
     by_worker,
     group_rows,
     in_groups,
@@ -172,15 +173,6 @@ class Result(NamedTuple):
     names: Names = None
 
 
-def _by_columns(part: Any) -> bool:
-    """Some rows of an array in Fortran order are not contiguous, so this goes by the strides."""
-    part = part.largest if isinstance(part, Joined) else part
-    strides = (
-        [abs(s) for s, n in zip(part.strides, part.shape, strict=True) if n > 1] if is_array(part) else []
-    )
-    return len(strides) > 1 and strides[0] < strides[-1]
-
-
 def _is_new(values: Array, shape: Shape, dtype: np.dtype, parts: Sequence[Any]) -> bool:
     """Whether `values` can be the result's shard as it is."""
     if not is_array(values) or (values.shape, values.dtype) != (shape, dtype):
@@ -197,7 +189,11 @@ def _map_shard(
     whole = 0 < size <= most and are_resident(parts, most)
     if whole and not writes and _is_new(values := function(*parts), shape, result.dtype, parts):
         return values
-    alike = [_by_columns(part) for part in parts if shape_of(part) == shape]
+    alike = [
+        by_columns(part.largest if isinstance(part, Joined) else part)
+        for part in parts
+        if shape_of(part) == shape
+    ]
     out = recycling.empty(shape, result.dtype, "F" if alike and all(alike) else "C")
     if whole and writes:
         function(*parts, out=out)

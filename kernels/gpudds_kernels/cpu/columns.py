@@ -26,10 +26,12 @@ def _term(value: Any, origin: float, skip_nan: bool) -> tuple[float, float]:
 
 
 @register_jitable
-def _add_rows(flat: Any, origin: Any, skip_nan: bool, out: Any) -> None:
+def _add_rows(flat: Any, origin: Any, skip_nan: bool, sums_only: bool, out: Any) -> None:
     """Add a C-ordered matrix's terms to `out`, which has a column for each of its columns."""
     p = len(origin)
-    width = max(WIDTH // p, 1) * p
+    whole = p * (8 // min(p & -p, 8))  # Rows that make whole vectors leave no remainder to a scalar loop.
+    unit = whole if whole <= 4 * WIDTH else p
+    width = max(WIDTH // unit, 1) * unit
     steps = len(flat) // (4 * width)
     if steps:
         shift, counts, sums, squares = np.empty(width), np.zeros(width), np.zeros(width), np.zeros(width)
@@ -39,12 +41,16 @@ def _add_rows(flat: Any, origin: Any, skip_nan: bool, out: Any) -> None:
             # Four terms for each update of a sum.
             a, b = flat[step * width :], flat[(steps + step) * width :]
             c, d = flat[(2 * steps + step) * width :], flat[(3 * steps + step) * width :]
-            for j in range(width):
-                (na, da), (nb, db) = _term(a[j], shift[j], skip_nan), _term(b[j], shift[j], skip_nan)
-                (nc, dc), (nd, dd) = _term(c[j], shift[j], skip_nan), _term(d[j], shift[j], skip_nan)
-                counts[j] += (na + nb) + (nc + nd)
-                sums[j] += (da + db) + (dc + dd)
-                squares[j] += (da * da + db * db) + (dc * dc + dd * dd)
+            if sums_only:
+                for j in range(width):
+                    sums[j] += (np.float64(a[j]) + np.float64(b[j])) + (np.float64(c[j]) + np.float64(d[j]))
+            else:
+                for j in range(width):
+                    (na, da), (nb, db) = _term(a[j], shift[j], skip_nan), _term(b[j], shift[j], skip_nan)
+                    (nc, dc), (nd, dd) = _term(c[j], shift[j], skip_nan), _term(d[j], shift[j], skip_nan)
+                    counts[j] += (na + nb) + (nc + nd)
+                    sums[j] += (da + db) + (dc + dd)
+                    squares[j] += (da * da + db * db) + (dc * dc + dd * dd)
             if step % STEPS_PER_FLUSH == STEPS_PER_FLUSH - 1 or step == steps - 1:
                 for j in range(p):
                     count, total, square = 0.0, 0.0, 0.0
@@ -67,50 +73,60 @@ def _short_sums(values: Any, origin: float, skip_nan: bool) -> tuple[float, floa
     return counts, sums, squares
 
 
-@kernel(reads, types.int64, types.int64, reads("f8"), types.boolean, writes("f8", 2))
-def _column_sums(flat: Any, rows: int, stride: int, origin: Any, skip_nan: bool, out: Any) -> None:
+@kernel(reads, types.int64, types.int64, reads("f8"), types.boolean, types.boolean, writes("f8", 2))
+def _column_sums(
+    flat: Any, rows: int, stride: int, origin: Any, skip_nan: bool, sums_only: bool, out: Any
+) -> None:
     """`flat` holds columns that start `stride` apart, or with a stride of 0 a C-ordered matrix."""
     group = 1 if stride else len(origin)
     size = rows * group
     for k, j in enumerate(range(0, len(origin), group)):
         values = flat[k * stride : k * stride + size]
         if group > 1 or size >= 4 * WIDTH:
-            _add_rows(values, origin[j : j + group], skip_nan, out[:, j : j + group])
+            _add_rows(values, origin[j : j + group], skip_nan, sums_only, out[:, j : j + group])
             continue
         counts, sums, squares = _short_sums(values, origin[j], skip_nan)
         out[0, j], out[1, j], out[2, j] = out[0, j] + counts, out[1, j] + sums, out[2, j] + squares
 
 
-def column_sums(x: np.ndarray, origin: np.ndarray | None, skip_nan: bool) -> np.ndarray:
+def column_sums(
+    x: np.ndarray, origin: np.ndarray | None, skip_nan: bool, sums_only: bool = False
+) -> np.ndarray:
+    """With `sums_only`, which takes no origin and skips nothing, the other two rows mean nothing."""
     n, p = x.shape
     out, origin = np.zeros((3, p)), np.zeros(p) if origin is None else origin
     by_columns = p > 1 and abs(x.strides[0]) < abs(x.strides[1])
     stride, uneven = divmod(x.strides[1], x.itemsize)
     if x.flags.c_contiguous and x.flags.aligned:
-        _column_sums(x.ravel(), n, 0, origin, skip_nan, out)
+        _column_sums(x.ravel(), n, 0, origin, skip_nan, sums_only, out)
     elif x.strides[0] == x.itemsize and stride > 0 and not uneven and x.flags.aligned:
         flat = as_strided(x, ((p - 1) * stride + n,), x.strides[:1], writeable=False)
-        _column_sums(flat, n, stride, origin, skip_nan, out)
+        _column_sums(flat, n, stride, origin, skip_nan, sums_only, out)
     elif by_columns and n > COPIED_VALUES:
         for j in range(p):
-            out[:, j : j + 1] = column_sums(x[:, j : j + 1], origin[j : j + 1], skip_nan)
+            out[:, j : j + 1] = column_sums(x[:, j : j + 1], origin[j : j + 1], skip_nan, sums_only)
     else:
         rows = max(COPIED_VALUES // p, 16)
         for first in range(0, n, rows):
             part = x[first : first + rows]
             flat = part.flatten("F" if by_columns else "C")
-            _column_sums(flat, len(part), len(part) * by_columns, origin, skip_nan, out)
+            _column_sums(flat, len(part), len(part) * by_columns, origin, skip_nan, sums_only, out)
     return out
 
 
-@kernel(writes, types.int64)
-def _add_down(flat: Any, width: int) -> None:
+@kernel(writes, types.int64, types.boolean)
+def _run_down(flat: Any, width: int, multiply: bool) -> None:
+    total = flat[0]
     for i in range(width, len(flat)):
-        flat[np.uint64(i)] += flat[np.uint64(i - width)]
+        if width > 1:  # One column's total stays in a register.
+            total = flat[np.uint64(i - width)]
+        total = total * flat[np.uint64(i)] if multiply else total + flat[np.uint64(i)]
+        flat[np.uint64(i)] = total
 
 
-def add_down(x: np.ndarray) -> None:
-    if x.flags.c_contiguous and x.size > len(x) and x.dtype.name in ("float64", "int64"):
-        _add_down(x.reshape(-1), x.size // len(x))  # NumPy would walk down one column at a time.
+def run_down(x: np.ndarray, multiply: bool) -> None:
+    if x.flags.c_contiguous and x.dtype.char in "dl":
+        # NumPy would walk down one column at a time, and hold the GIL.
+        _run_down(x.reshape(-1), x.size // len(x), multiply)
     else:
-        x.cumsum(axis=0, dtype=x.dtype, out=x)
+        (x.cumprod if multiply else x.cumsum)(axis=0, dtype=x.dtype, out=x)

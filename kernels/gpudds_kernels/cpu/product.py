@@ -1,14 +1,17 @@
-"""A tall matrix times a small one."""
+"""Products with one long side, as stacks of products that are small enough for BLAS not to pack them."""
 
 import numpy as np
 
 SMALL_PRODUCT = 1 << 14
 """Multiplications in one call of BLAS, which neither packs so small a product nor clears its result."""
 
-
 LEAST_ROWS = 32
 MOST_VALUES = 1 << 14
 """With a larger right operand, packing pays."""
+
+STACKED_TERMS = 512
+MOST_SUMS = 1 << 11
+"""With a larger result, likewise."""
 
 
 def tall_product(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
@@ -18,3 +21,12 @@ def tall_product(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
     if head:  # Splitting an axis never copies.
         np.matmul(a[:head].reshape(-1, rows, len(b)), b, out=out[:head].reshape(-1, rows, b.shape[1]))
     np.matmul(a[head:], b, out=out[head:])
+
+
+def long_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    head = len(b) - len(b) % STACKED_TERMS
+    if not (head and a.ndim == b.ndim == 2 and 1 < len(a) * b.shape[1] <= MOST_SUMS):
+        return a @ b
+    left = a[:, :head].reshape(len(a), -1, STACKED_TERMS).swapaxes(0, 1)
+    stack = left @ b[:head].reshape(-1, STACKED_TERMS, b.shape[1])
+    return stack.sum(axis=0, dtype=stack.dtype) + a[:, head:] @ b[head:]

@@ -1,0 +1,81 @@
+"""The kernels behind NumPy's functions on dense arrays. Each call goes to the device that holds its data."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpudds_kernels.arrays import Array, is_cuda, namespace
+from gpudds_kernels.dispatch import kernels_for, kernels_on
+
+Run = Sequence[Array]
+"""A sorted vector and, optionally, an int64 label for each of its values."""
+
+
+def column_sums(x: Array, origin: Array | None, skip_nan: bool) -> Array:
+    """The counts, sums and sums of squares of the columns of `x - origin`: float64 (3, p), beside `x`.
+
+    `x` is (n, p), with n and p at least 1, any strides and any of `KERNEL_DTYPES`. `origin` is a finite
+    float64 vector on the same device, or None for zeros.
+    """
+    return kernels_for(x, "columns").column_sums(x, origin, skip_nan)
+
+
+def column_totals(x: Array) -> Array:
+    """The sums alone of `column_sums(x, None, False)`."""
+    if is_cuda(x):
+        return column_sums(x, None, False)[1]
+    return kernels_on("cpu", "columns").column_sums(x, None, False, sums_only=True)[1]
+
+
+def run_down(x: Array, multiply: bool) -> None:
+    """Replace `x`, of any type and not empty, by its running sums or products along the first axis."""
+    if is_cuda(x):
+        x[...] = (x.cumprod if multiply else x.cumsum)(axis=0, dtype=x.dtype)
+    else:
+        kernels_on("cpu", "columns").run_down(x, multiply)
+
+
+def square_root(x: Array, out: Array) -> None:
+    """`np.sqrt(x, out=out)`, for two arrays of one shape."""
+    kernels_for(x, "roots").square_root(x, out)
+
+
+def sorted_along(x: Array, axis: int) -> Array:
+    """`np.sort(x, axis)`, beside `x`."""
+    return namespace(x).sort(x, axis) if is_cuda(x) else kernels_on("cpu", "sorting").sorted_along(x, axis)
+
+
+def stable_order(x: Array, axis: int = 0) -> Array:
+    """`np.argsort(x, axis, kind="stable")`, beside `x`."""
+    return kernels_for(x, "sorting").stable_order(x, axis)
+
+
+def merge_runs(runs: Sequence[Run]) -> Run:
+    """One new run from two or more on one device. Of equal values, those of an earlier run come first."""
+    xp, on_host = namespace(runs[0][0]), not is_cuda(runs[0][0])
+    if on_host and kernels_on("cpu", "sorting").can_merge(runs):
+        return kernels_on("cpu", "sorting").merge_in_pairs(runs)
+    values, *labels = map(xp.concatenate, zip(*runs, strict=True))
+    if not labels:
+        values.sort()
+        return [values]
+    order = stable_order(values)
+    return [values[order], labels[0][order]]
+
+
+def tall_product(a: Array, b: Array, out: Array) -> None:
+    """Write `a @ b` into `out`, which has the type of `a`. `b` is a small vector or matrix beside them."""
+    kernels_for(a, "product").tall_product(a, b, out)
+
+
+def long_product(a: Array, b: Array) -> Array:
+    """`a @ b`, for vectors or matrices of one type whose shared axis is the long one."""
+    return a @ b if is_cuda(a) else kernels_on("cpu", "product").long_product(a, b)
+
+
+def gather_rows(shards: Sequence[np.ndarray], positions: np.ndarray, out: np.ndarray) -> None:
+    """Write `np.concatenate(shards)[positions]` into the C-ordered `out`, on the host.
+
+    The shards are vectors or matrices of its type, with any strides. The positions must be in range, from 0.
+    """
+    kernels_on("cpu", "gathering").gather_rows(shards, positions, out)
