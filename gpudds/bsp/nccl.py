@@ -20,6 +20,9 @@ from gpudds_kernels.arrays import CPU, Array, to_host
 LEAST_VERSION = 2700
 """NCCL 2.7 brought send and recv."""
 
+_NOT_READY = 600
+"""`cudaErrorNotReady`, which CuPy does not name."""
+
 
 class Layout(NamedTuple):
     shape: tuple[int, ...]
@@ -117,8 +120,10 @@ class DeviceRoute:
                     transfer(array.data.ptr, array.nbytes, nccl.NCCL_UINT8, rank, stream.ptr)
         finally:
             nccl.groupEnd()
-        while not stream.done:
+        # `stream.done` stays false for ever after a fault on the GPU.
+        while cupy.cuda.runtime.streamQuery(stream.ptr) == _NOT_READY:
             check_cancelled()
             communicator.check_async_error()
             time.sleep(0)
+        stream.synchronize()
         return arriving

@@ -212,3 +212,13 @@ def _compare(numpy, *inputs, **options):
     if options.get("dtype") is not None:
         inputs = [np.asarray(x, bool) for x in inputs]
     return numpy(*inputs, **options)
+
+
+@differs("argmin", "argmax")
+def _locate(numpy, a, axis=None, **options):
+    if a.dtype == bool and axis is None and a.flags.fnc and numpy.__name__ == "argmin":
+        return numpy(a.T, **options)
+    if a.dtype.kind in "fc" and (np.isnan(a).sum(axis) > 1).any():
+        nan = np.isnan(a)
+        a = np.where(nan & (nan.cumsum(axis).reshape(a.shape) < nan.sum(axis, keepdims=True)), 0, a)
+    return numpy(a, axis, **options)

@@ -84,15 +84,20 @@ class MockNccl(threading.local):
     def groupEnd(self):
         self.group = False
 
-    @property
-    def done(self):
+    def synchronize(self):
+        if self.shared.fault:
+            raise RuntimeError("cudaErrorIllegalAddress")
+
+    def streamQuery(self, stream):
         assert not self.group
+        if self.shared.fault:
+            return 700
         while self.arriving and not self.arriving[0][0].empty():
             wire, address, count = self.arriving.pop(0)
             data = wire.get()
             assert len(data) == count
             ctypes.memmove(address, data, count)
-        return not self.arriving
+        return 600 if self.arriving else 0
 
     def NcclCommunicator(self, ndev, commId, rank):
         assert type(commId) is bytes
@@ -141,7 +146,9 @@ def small_loans(monkeypatch):
 def mock_nccl(pretend, monkeypatch):
     """Three pretend GPUs with NCCL. It gives the record of what NCCL was asked to do."""
     shared = SimpleNamespace(installed=True, broken_rank=None, wires={}, connected=[], sent=[], aborted=[])
-    library = MockNccl(shared)
+    shared.fault, library = False, MockNccl(shared)
+    runtime = standin.namespace(standin.real_cupy.cuda.runtime, None, streamQuery=library.streamQuery)
+    monkeypatch.setitem(vars(pretend.cuda), "runtime", runtime)
     monkeypatch.setitem(sys.modules, "cupy.cuda.nccl", library)
     monkeypatch.setitem(vars(pretend.cuda), "get_current_stream", lambda: library)
     monkeypatch.setattr(
@@ -309,11 +316,18 @@ def test_the_mock_has_the_signatures_of_cupys_binding():
     compiled = Path(find_spec("cupy_backends.cuda.libs.nccl").origin).read_bytes().decode("latin-1")
     methods = {f"NcclCommunicator.{name}": method for name, method in vars(MockCommunicator).items()}
     for name, method in (methods | vars(MockNccl)).items():
-        if callable(method) and not name.rpartition(".")[2].startswith("_"):
+        elsewhere = name in ("synchronize", "streamQuery") or name.rpartition(".")[2].startswith("_")
+        if callable(method) and not elsewhere:
             parameters = re.search(rf"\0{re.escape(name)}\(([^)]*)\)", compiled)[1].split(",")
             required = [p.split()[-1] for p in parameters if p not in ("", "self") and "=" not in p]
             assert required == list(method.__code__.co_varnames[1 : method.__code__.co_argcount]), name
-    assert {"done", "ptr", "pci_bus_id"} <= {
+    assert {"synchronize", "ptr", "pci_bus_id"} <= {
         *dir(standin.real_cupy.cuda.Stream.null),
         *dir(standin.real_cupy.cuda.Device),
     }
+
+
+def test_a_fault_on_the_gpu_ends_a_transfer(mock_nccl):
+    mock_nccl.fault = True
+    with install(Apart(THREE_GPUS)), pytest.raises(RuntimeError, match="cudaErrorIllegalAddress"):
+        gd.bsp.run(lambda peer: peer.allgather(peer.xp.ones(100)))
