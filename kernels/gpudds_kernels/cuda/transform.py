@@ -7,6 +7,7 @@ import numpy as np
 
 from gpudds_kernels.arrays import Array
 from gpudds_kernels.cuda.gram import Transform, fused, shifted_gram, square_roots
+from gpudds_kernels.cuda.launch import SCRATCH_BYTES
 from gpudds_kernels.cuda.project import shifted_tiles
 from gpudds_kernels.cuda.strips import FUSED_COLUMNS
 
@@ -54,3 +55,12 @@ def solve_rows(x: Array, origin: np.ndarray, offset: np.ndarray, unit: np.ndarra
             return
         for rows, tile in _transformed_tiles(x, origin, offset, unit, True):
             out[rows] = tile
+
+
+def solve_and_multiply(x: Array, unit: np.ndarray, matrix: np.ndarray, out: Array) -> None:
+    zeros = np.zeros(len(unit))
+    solve_rows(x, zeros, zeros, unit, out)
+    with x.device:
+        on_device, height = cupy.asarray(matrix, np.float64), max(SCRATCH_BYTES // (8 * len(unit)), 1)
+        for start in range(0, len(out), height):
+            out[start : start + height] = out[start : start + height] @ on_device
