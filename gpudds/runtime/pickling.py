@@ -1,11 +1,12 @@
 """Carry functions, values and exceptions between processes. Arrays travel as buffers, outside the pickle."""
 
-import io
 import pickle
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
+from functools import partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -17,21 +18,30 @@ LEAST_BUFFER_BYTES = 1 << 14
 """A smaller buffer costs less to copy into the pickle than to send on its own."""
 
 
+def _reduced(array: np.ndarray) -> Any:
+    if not array.flags.forc:
+        # NumPy would copy a strided array several times, and always by rows, which changes the bits of sums.
+        writeable, array = array.flags.writeable, array.copy(order="K")
+        array.flags.writeable = writeable
+    flags, dtype = array.flags, array.dtype
+    if not (flags.forc and array.size and dtype.kind in "biufc" and dtype.isnative):
+        return array.__reduce_ex__(5)
+    order = "C" if flags.c_contiguous else "F"
+    return np.ndarray, (array.shape, dtype, pickle.PickleBuffer(array), 0, None, order)
+
+
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        if type(value) is not np.ndarray:
-            return super().reducer_override(value)
-        if value.flags.forc:
-            return NotImplemented
-        # NumPy would copy a strided array several times, and always by rows, which changes the bits of sums.
-        packed = value.copy(order="K")
-        packed.flags.writeable = value.flags.writeable
-        return packed.__reduce_ex__(5)
+        """There is an array or a partial for each shard, and their usual routes take four times as long."""
+        if type(value) is np.ndarray:
+            return _reduced(value)
+        return value.__reduce__() if type(value) is partial else super().reducer_override(value)
 
 
 def dumps(value: Any, what: str) -> list[Any]:
     """The pickle, followed by views of the large buffers in `value`. `what` names it in the error."""
-    file, buffers = io.BytesIO(), []
+    chunks: list[bytes] = []  # A growing BytesIO would copy them again and again.
+    buffers = []
 
     def keep_in_band(buffer: pickle.PickleBuffer) -> bool:
         if buffer.raw().nbytes < LEAST_BUFFER_BYTES:
@@ -40,10 +50,10 @@ def dumps(value: Any, what: str) -> list[Any]:
         return False
 
     try:
-        _Pickler(file, 5, keep_in_band).dump(value)
+        _Pickler(SimpleNamespace(write=chunks.append), 5, keep_in_band).dump(value)
     except Exception as error:
         raise TypeError(f"{what} cannot be pickled, so it cannot go to another process: {error}") from error
-    return [file.getvalue(), *buffers]
+    return [b"".join(chunks), *buffers]
 
 
 def loads(frames: Sequence[Any]) -> Any:
