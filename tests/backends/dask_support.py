@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -67,6 +68,11 @@ def greetings(size):
     return [[(sender, rank) for sender in range(size)] for rank in range(size)]
 
 
+def open_port(address):
+    with socket.create_server((address, 0)) as server:
+        return server.getsockname()[1]
+
+
 def _kill_with_children(process):
     with suppress(psutil.NoSuchProcess):
         for each in [process, *process.children(recursive=True)]:
@@ -96,7 +102,9 @@ class Cluster:
         return process
 
     def add_worker(self, address="127.0.0.1", prefix=(), nanny=False):
-        self._start(prefix, "worker", address, "--nanny" if nanny else "--no-nanny", "--nthreads", "1")
+        """A worker with a nanny has a fixed port, and so comes back at its address."""
+        options = ["--nanny", "--worker-port", str(open_port(address))] if nanny else ["--no-nanny"]
+        self._start(prefix, "worker", address, *options, "--nthreads", "1")
 
 
 @contextmanager

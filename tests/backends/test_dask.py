@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 import gpudds as gd
+from gpudds.containers.observations import observations
 from gpudds.runtime.backend import Task
 from tests.backends.dask_support import (
     count,
@@ -68,7 +69,46 @@ def test_arrays_arrive_aligned_and_results_writable(cluster, rows, order):
 def test_a_ref_of_another_worker_comes_straight_from_it_and_leaves_no_copy(cluster):
     (ref,) = cluster.keep([Task(0, partial(np.arange, 100_000))])
     assert cluster.run([Task(1, np.sum, [ref])]) == [np.arange(100_000).sum()]
-    assert list(cluster.client.who_has([ref.future])[ref.future.key]) == [cluster.addresses[0]]
+    (future,) = cluster.futures([ref])
+    assert list(cluster.client.who_has([future])[future.key]) == [cluster.addresses[0]]
+
+
+def sizes_known_to_dask(backend, refs):
+    return list(backend.client.nbytes(list({ref.place[0].key for ref in refs}), summary=False).values())
+
+
+def test_small_shards_share_a_key_and_large_ones_do_not(cluster):
+    lengths = [10] * 300 + [1_000_000, 0, 200_000, 200_000, 200_000]
+    refs = cluster.keep([Task(0, partial(np.full, length, k)) for k, length in enumerate(lengths)])
+    assert sorted(sizes_known_to_dask(cluster, refs)) == [24_000, 1_600_000, 3_200_000, 8_000_000]
+    expected = [k * length for k, length in enumerate(lengths)]
+    for worker in (0, 1):  # The second borrows each value twice, and a pack in one request.
+        before = cluster.client.run(count_reads)[cluster.addresses[0]]
+        assert cluster.run([Task(worker, np.sum, [ref]) for ref in refs * 2]) == expected * 2
+        assert cluster.client.run(count_reads)[cluster.addresses[0]] - before == 4 * worker
+    assert [part.sum() for part in cluster.client.gather(cluster.futures(refs[298:]))] == expected[298:]
+
+
+def count_reads(dask_worker):
+    return dask_worker.counters["op"].components[0]["gpudds_read"]
+
+
+def test_dask_knows_the_size_of_a_frames_shard_and_does_not_charge_a_view_for_its_source(cluster):
+    pd = pytest.importorskip("pandas")
+    frame = gd.dframe(pd.DataFrame(correlated(50_000, 3), columns=list("abc")), shards=1)
+    assert sizes_known_to_dask(cluster, frame.sharded.refs) == [pytest.approx(1_200_000, rel=0.01)]
+    view = observations(gd.asarray(correlated(50_000, 3), shards=1)).select([0, 2])
+    assert sum(sizes_known_to_dask(cluster, view.sharded.refs)) < 10_000
+
+
+def test_a_job_may_need_more_connections_than_its_client_allows(cluster):
+    with (
+        distributed.Client(
+            cluster.client.scheduler.address, set_as_default=False, connection_limit=1
+        ) as client,
+        gd.use_backend("dask", client=client) as backend,
+    ):
+        assert backend.run_peers(everywhere(backend, greet)) == greetings(2)
 
 
 def test_peers_exchange_in_order(cluster):
@@ -174,7 +214,7 @@ def test_a_derived_array_does_not_keep_its_source_and_a_failed_job_keeps_nothing
     x = gd.random.normal(100, seed=0, shards=2).repartition(3).repartition(4)
     with pytest.raises(ZeroDivisionError):
         cluster.keep([Task(0, int), Task(1, lambda: time.sleep(0.1) or divide_by_zero())])
-    eventually(lambda: held_keys(cluster) == 4)
+    eventually(lambda: held_keys(cluster) == 2)
     del x
     eventually(lambda: held_keys(cluster) == 0)
 

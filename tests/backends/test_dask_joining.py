@@ -106,7 +106,7 @@ def test_a_client_that_reaches_only_the_scheduler(cluster, security):
         gd.use_backend("dask", client=client, workers=2) as backend,
     ):
         check_every_route(backend)
-        assert not set(backend.addresses) & set(client.rpc.available)
+        assert list(backend._roster.link._pool.available) == [cluster.address]
         x = gd.asarray([1, 2])
         client.close()
         with pytest.raises(gd.BackendError, match="client is closed"):
@@ -198,8 +198,20 @@ def test_losses_on_a_cluster_that_does_not_replace_its_workers(tmp_path):
             with pytest.raises(gd.WorkerLostError, match=r"has not answered for 2\.5 s"):
                 sent.collect()
             frozen.resume()
-            eventually(lambda: not hasty._roster.lost)
+            eventually(lambda: not hasty._roster.frozen)
             assert_same(sent.collect(), expected)
+
+        addresses = set(backend.addresses)
+        assert backend.run_peers(everywhere(backend, greet)) == greetings(2)
+        with gd.use_backend("dask", client=backend.client) as unaware:
+            y = gd.random.normal((1_000, 3), seed=0, shards=4)
+            processes(backend)[1].kill()
+            assert_same(x.collect(), expected)
+            backend.client.wait_for_workers(2, timeout=100)
+            assert_same(y.collect(), expected)
+            assert unaware.run_peers(everywhere(unaware, greet)) == greetings(2)
+        assert_same(x.collect(), expected)
+        assert set(backend.addresses) == addresses
 
         cluster.scheduler.kill()
         with pytest.raises(gd.BackendError, match="scheduler"):

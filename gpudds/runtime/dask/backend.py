@@ -5,7 +5,7 @@ import logging
 import os
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -14,8 +14,8 @@ from gpudds.runtime.dask import recovery
 from gpudds.runtime.dask.jobs import attempt
 from gpudds.runtime.dask.link import Frozen
 from gpudds.runtime.dask.roster import Roster
-from gpudds.runtime.dask.shards import Call, Origin, Shard, describe_sent, made_by, pickled_calls
-from gpudds.runtime.dask.wire import KEEP, PEERS, RUN, Disrupted
+from gpudds.runtime.dask.shards import Call, Origin, Sent, Shard, made_by, pickled_calls
+from gpudds.runtime.dask.wire import KEEP, KEEP_APART, PEERS, RUN, Disrupted
 from gpudds.runtime.errors import BackendError, WorkerLostError
 from gpudds.runtime.worker import make_resident
 
@@ -42,7 +42,6 @@ class DaskBackend(Backend):
         self.devices = tuple(seat.device for seat in roster.seats)
         self._roster = roster
         self._repairing = threading.RLock()
-        self._shards: weakref.WeakSet[Shard] = weakref.WeakSet()
         self._stop = weakref.finalize(self, roster.link.close)
         atexit.register(self._stop)  # Later than Dask's own hooks, so that it runs before them.
         _open.add(self)
@@ -52,30 +51,28 @@ class DaskBackend(Backend):
         """The Dask worker behind each worker number."""
         return tuple(seat.address for seat in self._roster.seats)
 
-    def _note(self, disruption: Disrupted) -> None:
-        with self._repairing:
-            self._roster.drop(disruption.workers, frozen=isinstance(disruption, Frozen))
-            for shard in self._shards:
-                shard.doubted |= disruption.missing
+    def _inputs(self, calls: Sequence[Call]) -> list[Shard]:
+        return self._own([shard for call in calls for shard in call.shards])
 
-    def _check_own(self, refs: Sequence[Ref]) -> None:
-        if not all(isinstance(ref, Shard) and ref in self._shards for ref in refs):
+    def _own(self, refs: list[Ref]) -> list[Shard]:
+        self.check_open()
+        if not all(type(ref) is Shard and ref.origin.roster is self._roster for ref in refs):
             raise BackendError(f"an array of a different backend cannot be used on {self!r}")
+        return refs
 
     def _persevere(self, shards: Sequence[Shard], work: Callable[[], T]) -> T:
-        self.check_open()
-        self._check_own(shards)
         roster, failures = self._roster, 0
         while True:
             try:
-                if not (roster.whole and all(recovery.at_home(roster, shard) for shard in shards)):
+                if not (roster.whole and recovery.at_home(roster, shards)):
                     with self._repairing:
                         recovery.restore(roster, shards)
                         self.devices = tuple(seat.device for seat in roster.seats)
                 return work()
             except Disrupted as disruption:
                 self.check_open()
-                self._note(disruption)
+                with self._repairing:
+                    roster.note(disruption)
                 if isinstance(disruption, Frozen):
                     raise WorkerLostError(str(disruption)) from None
                 logging.getLogger("gpudds").log(
@@ -88,34 +85,31 @@ class DaskBackend(Backend):
                     raise WorkerLostError(f"a job failed {MOST_ATTEMPTS} times; last, {disruption}") from None
 
     def _perform(self, kind: str, calls: Sequence[Call]) -> list[Any]:
-        inputs = [shard for call in calls for shard in call.shards]
-        return self._persevere(inputs, partial(attempt, self._roster, kind, calls))
+        return self._persevere(self._inputs(calls), partial(attempt, self._roster, kind, calls))
 
-    def _keep(self, shards: list[Shard], calls: Sequence[Call]) -> list[Ref]:
-        for shard, place in zip(shards, self._perform(KEEP, calls), strict=True):
+    def _keep(self, calls: Sequence[Call], shards: Iterable[Shard]) -> list[Ref]:
+        places, kept = self._perform(KEEP, calls), list(shards)
+        for shard, place in zip(kept, places, strict=True):
             shard.settle(place)
-        return self._tracked(shards)
-
-    def _tracked(self, shards: list[Shard]) -> list[Ref]:
-        with self._repairing:
-            self._shards.update(shards)
-        return shards
+        return kept
 
     def put(self, values: Sequence[Any], owners: Sequence[int], *, resident: bool = True) -> list[Ref]:
         place = make_resident if resident else _unchanged
         tasks = [Task(owner, partial(place, value)) for value, owner in zip(values, owners, strict=True)]
         calls = pickled_calls(tasks, "the data")
         # Data that is only lent for a call is still in the caller's hands, so it can be sent again.
-        shards = [
-            Shard(Origin(call.worker, describe_sent(value, k, len(calls))), None if resident else call.code)
+        shards = (
+            Shard(
+                Origin(self._roster, call.worker, Sent.of(value, k, len(calls))),
+                None if resident else call.code,
+            )
             for k, (value, call) in enumerate(zip(values, calls, strict=True))
-        ]
-        return self._keep(shards, calls)
+        )
+        return self._keep(calls, shards)
 
     def keep(self, tasks: Sequence[Task]) -> list[Ref]:
         calls = pickled_calls(tasks, "the function", snapshot=True)
-        self._check_own([shard for call in calls for shard in call.shards])
-        return self._keep([made_by(call) for call in calls], calls)
+        return self._keep(calls, (made_by(self._roster, call) for call in calls))
 
     def run(self, tasks: Sequence[Task]) -> list[Any]:
         return self._perform(RUN, pickled_calls(tasks, "the function"))
@@ -130,24 +124,35 @@ class DaskBackend(Backend):
 
         With `repeatable`, their graph lives on in the recipes of whatever is made from them.
         """
-        shards = [Shard(Origin(0, f"the Dask chunk {c.key}", c if repeatable else None), c) for c in chunks]
-        self._persevere([], partial(recovery.compute_chunks, self._roster, shards))
+        self.check_open()
+        roster = self._roster
+        shards = [
+            Shard(Origin(roster, 0, f"the Dask chunk {c.key}", c if repeatable else None), c) for c in chunks
+        ]
+        self._persevere([], partial(recovery.compute_chunks, roster, shards))
         numbers: dict[str | None, int] = {address: number for number, address in enumerate(self.addresses)}
         for k, shard in enumerate(shards):
             shard.origin.owner = numbers.get(shard.origin.last_address, k * self.workers // len(shards))
-        return self._tracked(shards), [shard.origin.owner for shard in shards]
+        return shards, [shard.origin.owner for shard in shards]
 
     def futures(self, refs: Sequence[Ref]) -> list[Any]:
-        """Each ref's `distributed.Future`."""
-        return self._persevere(refs, lambda: [shard.future for shard in refs])
+        """A `distributed.Future` for each ref. Those that share a key get their own first, with no copy."""
+        shards: list[Any] = self._own(list(refs))
+
+        def apart() -> list[Any]:
+            with self._repairing:
+                sharing = [shard for shard in dict.fromkeys(shards) if shard.place[1] is not None]
+                recovery.store_anew(self._roster, KEEP_APART, sharing, _unchanged)
+                return [self._roster.futures[shard.place[0]] for shard in shards]
+
+        return self._persevere(shards, apart)
 
     def close(self) -> None:
-        """A client that the user passed stays open, so the shards are released one by one."""
+        """A client that the user passed stays open, so the shards must be released."""
         if self.closed:
             return
         super().close()
-        for shard in list(self._shards):
-            shard.place = None
+        self._roster.futures.clear()
         atexit.unregister(self._stop)
         self._stop()
 

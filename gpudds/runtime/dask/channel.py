@@ -59,14 +59,25 @@ class Post:
                 self._outboxes[address] = outbox, self.loop.create_task(self._write(address, outbox))
             self._outboxes[address][0].put_nowait(letter)
 
+    def close(self) -> None:
+        for _, writer in self._outboxes.values():
+            writer.cancel()
+
+    async def _connect(self, address: str) -> Any:
+        comm = await connect(address, **self.worker.connection_args)
+        comm.allow_offload = False
+        await comm.write({"op": "gpudds_post", "reply": False, "source": self.worker.contact_address})
+        return comm
+
     async def _write(self, address: str, outbox: asyncio.Queue[Any]) -> None:
         comm = None
         try:
-            comm = await connect(address, **self.worker.connection_args)
-            comm.allow_offload = False
-            await comm.write({"op": "gpudds_post", "reply": False, "source": self.worker.contact_address})
             while True:
-                await comm.write(await outbox.get())
+                letter = await outbox.get()
+                if comm is None or comm.closed():  # A worker may be restarted at its address.
+                    comm = await self._connect(address)
+                await comm.write(letter)
+                del letter
         except Exception as error:
             self._broken(address, error)
         finally:

@@ -1,91 +1,115 @@
 """One attempt at a job: send each worker its calls, and gather the replies."""
 
 import asyncio
-from collections.abc import Sequence
+import pickle
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import count
+from operator import attrgetter
 from typing import Any
 from uuid import uuid4
 
 from distributed import Future
 
-from gpudds.runtime.dask.link import Link
-from gpudds.runtime.dask.roster import Roster, Seat
+from gpudds.runtime.dask.roster import Entry, Roster
 from gpudds.runtime.dask.shards import Call, Place
-from gpudds.runtime.dask.wire import KEEP, PEERS, Reply, failure_in, packed, unpacked
+from gpudds.runtime.dask.wire import KEEP, KEEP_APART, PEERS, Order, failure_in, packed, registering, unpacked
 from gpudds.runtime.pickling import Failure, loads
 
-
-def _order(calls: Sequence[Call], places: Sequence[Sequence[Place]]) -> dict[str, Any]:
-    bundles = {id(call.code.bundle): call.code.bundle for call in calls}
-    numbers = {identity: number for number, identity in enumerate(bundles)}
-    return {
-        "bundles": [packed(bundle) for bundle in bundles.values()],
-        "calls": [
-            (numbers[id(call.code.bundle)], call.code.position, [(p.future.key, p.address) for p in inputs])
-            for call, inputs in zip(calls, places, strict=True)
-        ],
-    }
+_place = attrgetter("place")
 
 
-async def _work(link: Link, address: str, order: dict[str, Any], futures: list[Any]) -> Reply:
-    """It holds `futures` until the worker replies: a key that is released before it is made never goes."""
-    return await link.request(address, "gpudds_work", **order)
+class _Request:
+    """An order with its pickled functions, for the worker at `address`."""
+
+    def __init__(self, roster: Roster, address: str, blank: Order, calls: Sequence[Call]) -> None:
+        bundles = {id(code.bundle): code.bundle for _, code, _ in calls}
+        bundle_numbers = {identity: number for number, identity in enumerate(bundles)}
+        entries: dict[Entry, int] = defaultdict(count().__next__)
+        listed = [
+            (bundle_numbers[id(bundle)], position, [(entries[e], index) for e, index in map(_place, shards)])
+            for _, (bundle, position), shards in calls
+        ]
+        self.order = blank._replace(entries=[(entry.key, entry.address) for entry in entries], calls=listed)
+        self.address, self._roster, self._epoch = address, roster, roster.epoch
+        self._message = {"order": pickle.dumps(self.order), "bundles": list(map(packed, bundles.values()))}
+
+    def _futures(self, keys: int) -> list[Any]:
+        """The scheduler knows that the client wants these keys. Dropping one releases it."""
+        return [Future(self.order.key(number), self._roster.link.client, "memory") for number in range(keys)]
+
+    async def send(self) -> Any:
+        """The pickled results, a `Failure`, or each kept entry with its length if it is a pack."""
+        keeps = self.order.kind in (KEEP, KEEP_APART)
+        try:
+            reply = await self._roster.link.request(self.address, "gpudds_work", **self._message)
+        except OSError:
+            self._futures(keeps * len(self.order.calls))  # The reply may be all that was lost.
+            raise
+        if failure := failure_in(reply, self.address):
+            return failure
+        if not keeps:
+            return reply["values"]
+        if local := self._roster.link.local:
+            with registering(self.address):
+                local.cluster.scheduler.update_data(**reply["news"])
+        kept = zip(self._futures(len(reply["values"])), reply["values"], strict=True)
+        return [(self._roster.enter(future, self.address, self._epoch), length) for future, length in kept]
+
+    async def cancel(self) -> None:
+        await self._roster.link.request(
+            self.address, "gpudds_cancel", job=self.order.job, rank=self.order.rank
+        )
 
 
-async def _gather(
-    link: Link, seats: Sequence[Seat], orders: dict[int, dict[str, Any]], futures: dict[int, list[Any]]
-) -> dict[int, Any] | Failure:
-    """Each worker's values, or the first failure, which cancels the rest."""
-    pending = {
-        link.launch(_work(link, seats[rank].address, order, futures[rank])): rank
-        for rank, order in orders.items()
-    }
-    values = {}
+async def _gather(roster: Roster, requests: Sequence[_Request]) -> dict[int, Any] | Failure:
+    """Each worker's values, or the first failure, which cancels the rest.
+
+    A cancelled request still awaits its reply, to release whatever the worker has kept.
+    """
+    launch, values = roster.link.launch, {}
+    pending = {launch(request.send()): request for request in requests}
+    answered: asyncio.Queue[asyncio.Future[Any]] = asyncio.Queue()
+    for task in pending:
+        task.add_done_callback(answered.put_nowait)
     try:
         while pending:
-            for request in (await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED))[0]:
-                reply = request.result()
-                if failure := failure_in(reply):
-                    return failure
-                values[pending.pop(request)] = reply["values"]
+            task = await answered.get()
+            if isinstance(task.result(), Failure):
+                return task.result()
+            values[pending.pop(task).order.rank] = task.result()
         return values
     finally:
-        for rank in pending.values():
-            link.launch(
-                link.request(seats[rank].address, "gpudds_cancel", job=orders[rank]["job"], rank=rank)
-            )
+        if pending:
+            values.clear()  # A traceback would keep what the other workers made.
+        while pending:
+            launch(pending.popitem()[1].cancel())
+        del task, answered
+
+
+def _places(kept: Sequence[tuple[Entry, int | None]]) -> Iterator[Place]:
+    return ((entry, index) for entry, length in kept for index in (range(length) if length else [None]))
 
 
 def attempt(roster: Roster, kind: str, calls: Sequence[Call]) -> list[Any]:
     """Each call's result, or its `Place` for a job that keeps them."""
     link, seats, job = roster.link, roster.seats, uuid4().hex
-    places: list[list[Any]] = [[shard.place for shard in call.shards] for call in calls]
-    shares: dict[int, list[int]] = {}
-    for number, call in enumerate(calls):
-        shares.setdefault(call.worker, []).append(number)
-    futures = {
-        rank: [Future(f"gpudds-{job}-{number}", link.client) for number in numbers if kind == KEEP]
-        for rank, numbers in shares.items()
-    }
+    shares = defaultdict(list)
+    for call in calls:
+        shares[call.worker].append(call)
     peers = [seat.address for seat in seats if kind == PEERS]
-    common = {"job": job, "kind": kind, "client": link.client.id, "peers": peers}
-    orders = {
-        rank: common
-        | {"rank": rank, "device": seats[rank].device, "keys": [future.key for future in futures[rank]]}
-        | _order([calls[number] for number in numbers], [places[number] for number in numbers])
-        for rank, numbers in shares.items()
+    requests = []
+    for rank, own in shares.items():
+        blank = Order(job, rank, kind, seats[rank].device, link.client.id, link.local is None, peers, (), ())
+        requests.append(_Request(roster, seats[rank].address, blank, own))
+    needed = {request.address for request in requests}
+    needed.update(address for request in requests for _, address in request.order.entries)
+    values = link.wait(partial(_gather, roster, requests), needed) if requests else {}
+    if isinstance(values, Failure):
+        raise values.exception()
+    results = {
+        rank: _places(own) if kind in (KEEP, KEEP_APART) else iter(loads(unpacked(own)))
+        for rank, own in values.items()
     }
-    needed = {seats[rank].address for rank in shares} | {p.address for inputs in places for p in inputs}
-    try:
-        values = link.wait(partial(_gather, link, seats, orders, futures), needed)
-        if isinstance(values, Failure):
-            raise values.exception()
-    except BaseException:
-        futures.clear()  # The traceback would keep what the other workers made.
-        raise
-    results: list[Any] = [None] * len(calls)
-    for rank, numbers in shares.items():
-        kept = [Place(future, seats[rank].address) for future in futures[rank]]
-        for number, result in zip(numbers, kept or loads(unpacked(values[rank])), strict=True):
-            results[number] = result
-    return results
+    return [next(results[call.worker]) for call in calls]

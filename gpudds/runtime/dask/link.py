@@ -1,13 +1,17 @@
 """The driver's requests to the cluster, and its watch for dead and frozen workers while it waits."""
 
 import asyncio
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Collection
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import suppress
-from typing import Any, TypeVar
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any, NoReturn, TypeVar
 
 import psutil
+from distributed.core import ConnectionPool
 
 from gpudds.runtime.dask.local import LocalWorkers
 from gpudds.runtime.dask.wire import Disrupted
@@ -19,6 +23,9 @@ TICK_SECONDS = 0.25
 VERDICT_SECONDS = 2.0
 """How long the scheduler gets to report the death behind a broken connection."""
 
+PARTING_SECONDS = 1.0
+"""How long closing waits for cancellations to reach the workers."""
+
 LEAST_BUSY_SHARE = 0.02
 """The share of a core above which a silent worker is at work. Waiting for the GIL takes a little."""
 
@@ -27,9 +34,9 @@ class Frozen(Disrupted):
     """A worker is still in the cluster, but does not answer."""
 
 
-def _ignore(task: asyncio.Future[Any]) -> None:
-    if not task.cancelled():
-        task.exception()
+async def _called(work: Callable[[], Awaitable[T]]) -> T:
+    """A client's methods are asynchronous only when they are called on its loop."""
+    return await work()
 
 
 def _seen_by_nanny(dask_worker: Any) -> float:
@@ -49,19 +56,49 @@ class Link:
         self._owned, self._closed = owned, False
         self._loop = client.loop.asyncio_loop
         self._background: set[asyncio.Future[Any]] = set()
+        self._scheduler = client.scheduler.address
+        # The client's own pool stops at 512 connections, and a job's peers each hold one until all are done.
+        self._pool = ConnectionPool(
+            sys.maxsize,
+            allow_offload=False,
+            connection_args=client.connection_args,
+            timeout=client.rpc.timeout,
+        )
+        self._closing = asyncio.Event()
+        self._connected = asyncio.run_coroutine_threadsafe(self._hold_connections(), self._loop)
+
+    async def _hold_connections(self) -> None:
+        """Until `close`, or until the loop stops and cancels its tasks."""
+        await self._pool.start()
+        try:
+            await self._closing.wait()
+            if self._background and self.local is None:
+                await asyncio.wait(self._background, timeout=PARTING_SECONDS)
+        finally:
+            for task in self._background:
+                task.cancel()
+            await self._pool.close()
+
+    async def ask(self, op: str, **message: Any) -> Any:
+        """Call one of the scheduler's handlers."""
+        return await getattr(self._pool(self._scheduler), op)(**message)
 
     async def request(self, address: str, op: str, **message: Any) -> Any:
         if self.direct:
-            return await getattr(self.client.rpc(address), op)(**message)
-        return await self.client.scheduler.proxy(msg={"op": op, **message}, worker=address)
+            return await getattr(self._pool(address), op)(**message)
+        return await self.ask("proxy", msg={"op": op, **message}, worker=address)
 
     def launch(self, work: Awaitable[T]) -> asyncio.Future[T]:
         """Start `work` on the loop. It goes on even if nobody waits for it."""
         task = asyncio.ensure_future(work)
         self._background.add(task)
-        task.add_done_callback(self._background.discard)
-        task.add_done_callback(_ignore)
+        task.add_done_callback(self._forget)
         return task
+
+    def _forget(self, task: asyncio.Future[Any]) -> None:
+        self._background.discard(task)
+        if not task.cancelled():
+            task.exception()
 
     def _check(self) -> None:
         if self._closed or self.client.status != "running":
@@ -69,23 +106,45 @@ class Link:
 
     def wait(self, work: Callable[[], Awaitable[T]], workers: Collection[str] = ()) -> T:
         """Block on `work()`, which needs `workers`. Ctrl-C cancels it."""
-        self._check()
-        pending = asyncio.run_coroutine_threadsafe(self._watched(work, workers), self._loop)
-        done = threading.Event()
-        pending.add_done_callback(lambda _: done.set())
         try:
-            while not done.wait(TICK_SECONDS):
-                self._check()
-            return pending.result()
+            return self._block(work, workers)
+        except OSError as error:
+            self._block(partial(self._await_verdict, workers, VERDICT_SECONDS), ())
+            raise Disrupted(f"a connection broke: {error}") from None
+        except Disrupted as error:
+            if not error.workers:
+                self._block(
+                    partial(self._await_verdict, workers, 0 if error.missing else VERDICT_SECONDS), ()
+                )
+            raise
+
+    def _block(self, work: Callable[[], Awaitable[T]], workers: Collection[str]) -> T:
+        """Most work is done within a tick, so only then does the watch begin."""
+        self._check()
+        done: SimpleQueue[Future[T]] = SimpleQueue()
+        racing: list[Future[T]] = []
+        starts = [partial(self._watch, workers), work]
+        try:
+            while True:
+                if starts:
+                    racing.append(asyncio.run_coroutine_threadsafe(_called(starts.pop()), self._loop))
+                    racing[-1].add_done_callback(done.put)
+                try:
+                    first = done.get(timeout=TICK_SECONDS)
+                except Empty:
+                    self._check()
+                else:
+                    return first.result()
         except CancelledError:
             self._check()
             raise
         finally:
-            pending.cancel()
-            del pending  # Through an exception's traceback it would make a cycle that holds shards.
+            while racing:
+                racing.pop().cancel()
+            first = None  # Through an exception's traceback it would make a cycle that holds shards.
 
     async def _members(self, workers: Collection[str]) -> Collection[str]:
-        asked = self.launch(self.client.scheduler.ncores(workers=list(workers)))
+        asked = self.launch(self.ask("ncores", workers=list(workers)))
         for _ in range(round(self.timeout / TICK_SECONDS)):
             if (await asyncio.wait([asked], timeout=TICK_SECONDS))[0]:
                 with suppress(OSError):
@@ -124,24 +183,19 @@ class Link:
         finally:
             ping.cancel()
 
-    async def _watched(self, work: Callable[[], Awaitable[T]], workers: Collection[str]) -> T:
-        task = asyncio.ensure_future(work())
-        watches: dict[str, asyncio.Future[None]] = {}
+    async def _watch(self, workers: Collection[str]) -> NoReturn:
+        """Raise once a worker is dead or frozen."""
+        watches = {address: self.launch(self._until_frozen(address)) for address in workers}
         try:
-            while not (await asyncio.wait([task], timeout=TICK_SECONDS))[0]:
+            while True:
                 await self._check_members(workers)
-                watches = watches or {
-                    address: self.launch(self._until_frozen(address)) for address in workers
-                }
                 if frozen := [address for address, watch in watches.items() if watch.done()]:
                     reason = f"the worker at {frozen[0]} has not answered for {self.timeout:g} s (`timeout`)"
                     raise Frozen(reason, frozen)
-            return await self._outcome(task, workers)
+                await asyncio.sleep(TICK_SECONDS)
         finally:
-            task.cancel()
             for watch in watches.values():
                 watch.cancel()
-            del task
 
     def on_answer(self, address: str, callback: Callable[[], None]) -> None:
         """Call back if a silent worker ever answers."""
@@ -152,20 +206,11 @@ class Link:
 
         self._loop.call_soon_threadsafe(self.launch, listen())
 
-    async def _outcome(self, task: asyncio.Future[T], workers: Collection[str]) -> T:
-        error = task.exception()
-        if isinstance(error, OSError):
-            error = Disrupted(f"a connection broke: {error}")
-        if isinstance(error, Disrupted):
-            for _ in range(1 if error.missing else round(VERDICT_SECONDS / 0.05)):
-                await self._check_members(workers)
-                await asyncio.sleep(0.05)
-            raise error
-        return task.result()
-
-    def _cancel_background(self) -> None:
-        for task in self._background:
-            task.cancel()
+    async def _await_verdict(self, workers: Collection[str], seconds: float) -> None:
+        """Raise if the scheduler reports a death within `seconds`."""
+        for _ in range(1 + round(seconds / 0.05)):
+            await self._check_members(workers)
+            await asyncio.sleep(0.05)
 
     def close(self) -> None:
         if self.client.asynchronous:  # The garbage collector has called, on the loop that closing waits for.
@@ -173,9 +218,10 @@ class Link:
             return
         self._closed = True
         try:
+            if not self._connected.done():
+                self._loop.call_soon_threadsafe(self._closing.set)
+                wait([self._connected], self.timeout)
             if self._owned:
-                if self.client.status == "running":
-                    self._loop.call_soon_threadsafe(self._cancel_background)
                 self.client.close()
         finally:
             if self.local is not None:

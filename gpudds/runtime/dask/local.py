@@ -22,6 +22,9 @@ from gpudds.runtime.errors import BackendError
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 NCCL_ON_LOOPBACK = {"NCCL_SOCKET_IFNAME": "=lo"}
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+NO_PROFILER = {"distributed.worker.profile.enabled": False}
+"""A scheduler has one too, whose thread would take the driver's GIL a hundred times a second."""
+
 PR_SET_PDEATHSIG = 1
 
 
@@ -39,11 +42,12 @@ class LocalWorkers:
             raise TypeError(f"security must be a distributed.Security, not {security!r}")
         # The driver times out silent workers itself, and can tell a busy one from a frozen one.
         options = {"port": 0, "dashboard": dashboard, "worker_ttl": "3650 days", "security": self.security}
-        self.cluster = SpecCluster(
-            scheduler={"cls": Scheduler, "options": LOOPBACK | options},
-            security=self.security,
-            silence_logs=logging.ERROR,
-        )
+        with dask.config.set(NO_PROFILER):
+            self.cluster = SpecCluster(
+                scheduler={"cls": Scheduler, "options": LOOPBACK | options},
+                security=self.security,
+                silence_logs=logging.ERROR,
+            )
         logging.getLogger("distributed.scheduler").addFilter(_is_not_about_shards)
         if not dashboard:
             self.cluster.loop.add_callback(self.cluster.scheduler.http_server.stop)
@@ -127,7 +131,7 @@ def _main() -> None:
             return
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     logging.getLogger("distributed").setLevel(logging.ERROR)
-    dask.config.set({"distributed.worker.profile.enabled": False})
+    dask.config.set(NO_PROFILER)
     asyncio.run(_serve(*settings))
 
 

@@ -1,7 +1,7 @@
 """Bring shards to the workers that own them: move those that are elsewhere, and make the lost ones again."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,31 +9,38 @@ from distributed import KilledWorker
 
 from gpudds.runtime.backend import Task
 from gpudds.runtime.dask.jobs import attempt
-from gpudds.runtime.dask.roster import Roster
-from gpudds.runtime.dask.shards import Call, Code, Place, Shard, pickled_calls
+from gpudds.runtime.dask.roster import Entry, Roster
+from gpudds.runtime.dask.shards import Call, Code, Shard, pickled_calls
 from gpudds.runtime.dask.wire import KEEP, Disrupted
 from gpudds.runtime.errors import WorkerLostError
 from gpudds.runtime.worker import make_resident
 
 
 def _gone(roster: Roster, shard: Shard) -> bool:
-    return shard.place is None or shard.doubted or shard.place.address in roster.lost
+    return shard.place is None or shard.place[0].epoch != roster.epoch
 
 
-def at_home(roster: Roster, shard: Shard) -> bool:
-    return not _gone(roster, shard) and shard.origin.last_address == roster.seats[shard.origin.owner].address
+def at_home(roster: Roster, shards: Sequence[Shard]) -> bool:
+    """Whether each shard is known to be on its owner."""
+    seats, epoch = roster.seats, roster.epoch
+    return all(
+        (place := shard.place)
+        and place[0].epoch == epoch
+        and place[0].address == seats[shard.origin.owner].address
+        for shard in shards
+    )
 
 
-def _locate(roster: Roster, shards: Sequence[Shard], futures: Sequence[Any]) -> None:
+def _locate(roster: Roster, entries: Collection[Entry]) -> None:
     """Ask the scheduler, which moves data when it balances memory or retires a worker."""
-    if not futures:
+    if not entries:
         return
-    ask = roster.link.client.scheduler.who_has
-    holders = roster.link.wait(partial(ask, keys=[future.key for future in futures]))
-    for shard, future in zip(shards, futures, strict=True):
-        if found := sorted(set(holders.get(future.key, ())) - roster.lost):
-            roster.prepare(found[:1])
-            shard.settle(Place(future, found[0]))
+    holders = roster.link.wait(partial(roster.link.ask, "who_has", keys=[entry.key for entry in entries]))
+    for entry in entries:
+        if found := set(holders[entry.key]) - roster.frozen:
+            address = entry.address if entry.address in found else min(found)
+            roster.prepare([address])
+            entry.address, entry.epoch = address, roster.epoch
 
 
 async def _settled(futures: Sequence[Any]) -> None:
@@ -49,7 +56,9 @@ def compute_chunks(roster: Roster, shards: Sequence[Shard]) -> None:
     if not shards:
         return
     futures = roster.link.client.compute([shard.recipe for shard in shards], optimize_graph=False)
-    roster.link.wait(partial(_settled, futures), {seat.address for seat in roster.seats} - roster.lost)
+    roster.link.wait(
+        partial(_settled, futures), set(filter(roster.serves, (s.address for s in roster.seats)))
+    )
     for shard, future in zip(shards, futures, strict=True):
         if future.cancelled():
             raise WorkerLostError(
@@ -60,27 +69,34 @@ def compute_chunks(roster: Roster, shards: Sequence[Shard]) -> None:
             if isinstance(error, KilledWorker):
                 raise WorkerLostError(str(error)) from error
             raise error.with_traceback(future.traceback())
-    _locate(roster, shards, futures)
+    entries = [roster.enter(future) for future in futures]
+    _locate(roster, entries)
+    for shard, entry in zip(shards, entries, strict=True):
+        shard.settle((entry, None))
     if any(_gone(roster, shard) for shard in shards):
         raise Disrupted("a chunk of a Dask array was lost as soon as it was made")
 
 
-def keep(roster: Roster, shards: Sequence[Shard], calls: Sequence[Call]) -> None:
-    if calls:
-        for shard, place in zip(shards, attempt(roster, KEEP, calls), strict=True):
-            shard.settle(place)
+def _keep(roster: Roster, kind: str, shards: Sequence[Shard], calls: Sequence[Call]) -> None:
+    for shard, place in zip(shards, attempt(roster, kind, calls), strict=True):
+        shard.settle(place)
+
+
+def store_anew(roster: Roster, kind: str, shards: Sequence[Shard], place: Callable[[Any], Any]) -> None:
+    """Give the shards new keys, on their owners."""
+    moves = [Task(shard.origin.owner, place, (shard,)) for shard in shards]
+    _keep(roster, kind, shards, pickled_calls(moves, "a move"))
 
 
 def restore(roster: Roster, shards: Sequence[Shard]) -> None:
     """What cannot be made again raises before any wait for a new worker."""
     shards = list(dict.fromkeys(shards))
-    strays = [shard for shard in shards if shard.place is not None and _gone(roster, shard)]
-    _locate(roster, strays, [shard.future for shard in strays])
+    _locate(roster, {shard.place[0] for shard in shards if shard.place and _gone(roster, shard)})
     lost = [shard for shard in shards if _gone(roster, shard)]
     for shard in lost:
         if shard.recipe is None:
-            address = shard.origin.last_address
-            fate = "was lost with" if shard.place or address in roster.lost else "has been dropped from"
+            address = shard.place[0].address if shard.place else shard.origin.last_address
+            fate = "was lost with" if shard.place or not roster.serves(address) else "has been dropped from"
             raise WorkerLostError(
                 f"{shard.origin.description} {fate} the worker at {address}, and cannot be recomputed"
             )
@@ -90,7 +106,5 @@ def restore(roster: Roster, shards: Sequence[Shard]) -> None:
         restore(roster, inputs)
     roster.refill()
     compute_chunks(roster, [shard for shard in lost if not isinstance(shard.recipe, Code)])
-    keep(roster, coded, calls)
-    away = [shard for shard in shards if not at_home(roster, shard)]
-    moves = [Task(shard.origin.owner, make_resident, (shard,)) for shard in away]
-    keep(roster, away, pickled_calls(moves, "a move"))
+    _keep(roster, KEEP, coded, calls)
+    store_anew(roster, KEEP, [shard for shard in shards if not at_home(roster, [shard])], make_resident)

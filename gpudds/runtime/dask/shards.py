@@ -6,17 +6,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gpudds.runtime.backend import Task
+from gpudds.runtime.dask.roster import Entry, Roster
 from gpudds.runtime.pickling import dumps
 
 MOST_STEPS = 200
 """The longest chain of recipes that is kept. A loop that derives each array from the last adds to it."""
 
-
-class Place(NamedTuple):
-    """A value's `distributed.Future`, which keeps it alive, and the worker that holds it."""
-
-    future: Any
-    address: str
+Place = tuple[Entry, int | None]
+"""Where a value is, with its index if the entry is a pack."""
 
 
 class Code(NamedTuple):
@@ -26,15 +23,16 @@ class Code(NamedTuple):
     position: int
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Origin:
     """How a value was made. It holds its inputs' origins but not their values, which stay free to go.
 
     `recipe` is a `Code`, a `dask.delayed`, or None for a value that cannot be made again.
     """
 
+    roster: Roster
     owner: int
-    description: str
+    description: "str | Sent"
     recipe: Any = None
     inputs: Sequence["Origin"] = ()
     steps: int = 0
@@ -49,19 +47,15 @@ class Origin:
 class Shard:
     """The Dask backend's `Ref`. A `recipe` of its own lasts only as long as it does."""
 
+    __slots__ = ("__weakref__", "origin", "place", "recipe")
+
     def __init__(self, origin: Origin, recipe: Any = None) -> None:
         self.origin, self.recipe = origin, origin.recipe if recipe is None else recipe
         self.place: Place | None = None
-        self.doubted = False
-        """Whether it may have left the worker in `place`."""
         origin.live = weakref.ref(self)
 
     def settle(self, place: Place) -> None:
-        self.place, self.doubted, self.origin.last_address = place, False, place.address
-
-    @property
-    def future(self) -> Any:
-        return self.place and self.place.future
+        self.place, self.origin.last_address = place, place[0].address
 
 
 class Call(NamedTuple):
@@ -86,16 +80,28 @@ def pickled_calls(tasks: Sequence[Task], what: str, *, snapshot: bool = False) -
     ]
 
 
-def made_by(call: Call) -> Shard:
+def made_by(roster: Roster, call: Call) -> Shard:
     inputs = [shard.origin for shard in call.shards]
-    steps = 1 + max((origin.steps for origin in inputs), default=0)
+    steps = 1 + max([origin.steps for origin in inputs], default=0)
     if steps > MOST_STEPS:
-        return Shard(Origin(call.worker, f"a shard that took more than {MOST_STEPS} steps to derive"))
-    return Shard(Origin(call.worker, "a computed shard", call.code, inputs, steps))
+        return Shard(Origin(roster, call.worker, f"a shard that took more than {MOST_STEPS} steps to derive"))
+    return Shard(Origin(roster, call.worker, "a computed shard", call.code, inputs, steps))
 
 
-def describe_sent(value: Any, number: int, count: int) -> str:
-    kind = type(value).__name__
-    if hasattr(value, "shape") and hasattr(value, "dtype"):
-        kind = f"{value.dtype}, shape {value.shape}"
-    return f"shard {number} of {count} ({kind}) of data that was sent from the driver"
+class Sent(NamedTuple):
+    """Describes a shard from the driver. The words take longer than sending a small one, so they wait."""
+
+    number: int
+    shards: int
+    kind: Any
+    shape: tuple[int, ...] | None
+
+    @classmethod
+    def of(cls, value: Any, number: int, shards: int) -> "Sent":
+        if hasattr(value, "shape") and hasattr(value, "dtype"):
+            return cls(number, shards, value.dtype, value.shape)
+        return cls(number, shards, type(value).__name__, None)
+
+    def __str__(self) -> str:
+        kind = self.kind if self.shape is None else f"{self.kind}, shape {self.shape}"
+        return f"shard {self.number} of {self.shards} ({kind}) of data that was sent from the driver"

@@ -39,11 +39,11 @@ def start_local(
         local = LocalWorkers(security, dashboard)
         undo.callback(local.close)
         client = Client(local.cluster, set_as_default=default, direct_to_workers=True)
-        undo.callback(client.close)
-        roster = Roster(
-            Link(client, timeout, owned=True, local=local), device_choice(device) if gpus else CPU
-        )
-        roster.link.wait(partial(local.provide, count))
+        link = Link(client, timeout, owned=True, local=local)
+        undo.pop_all()
+        undo.callback(link.close)
+        roster = Roster(link, device_choice(device) if gpus else CPU)
+        link.wait(partial(local.provide, count))
         roster.fill(roster.available(count))
     return roster
 
@@ -83,8 +83,8 @@ def join(
     with _undone_on_error() as undo:
         if owned:
             client = _connect(address, security, timeout, default)
-            undo.callback(client.close)
         link = Link(client, timeout, owned=owned)
+        undo.callback(link.close)
         roster = Roster(link, choice)
         found = roster.available(least)[:workers]
         if len(found) < least:
