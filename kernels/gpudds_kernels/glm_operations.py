@@ -50,6 +50,13 @@ def scoring_sums(
     return kernels_for(x, "glm").scoring_sums(x, origin, basis, coef, response, model)
 
 
+def score_sums(
+    x: Array, origin: np.ndarray, coef: np.ndarray, response: Response, model: Model
+) -> tuple[np.ndarray, np.ndarray]:
+    """`scoring_sums` at `coef` with no basis, in n k operations: the matrix has only its last row."""
+    return kernels_for(x, "glm").score_sums(x, origin, coef, response, model)
+
+
 def add_predictor(x: Array, origin: np.ndarray, coef: np.ndarray, out: Array) -> None:
     """Add `(x - origin) @ coef` to a contiguous float64 vector beside `x`, which is float32 or float64."""
     kernels_for(x, "glm").add_predictor(x, origin, coef, out)

@@ -13,16 +13,16 @@ from gpudds_kernels.common.families import (
     checked_predictor,
     inlined,
     inverse_link,
-    row_value,
     scoring_terms,
     starting_predictor,
     working_value,
 )
 from gpudds_kernels.cpu.blocks import VECTOR, centre_tile, line_offsets, multiply
 from gpudds_kernels.cpu.compiler import kernel, reads, writes
+from gpudds_kernels.cpu.emitting import lane_sum
+from gpudds_kernels.cpu.glm_rows import FLOATS, add_predictor, either, row_values
 from gpudds_kernels.cpu.gram import TILE_ROWS, add_lower_gram, flush, flush_is_due, row_weights
 from gpudds_kernels.cpu.simd import (
-    I32,
     LANES,
     address,
     aligned_zeros,
@@ -30,6 +30,7 @@ from gpudds_kernels.cpu.simd import (
     multiply_add,
     padded_width,
     pointer,
+    prefetch,
     round_up,
     splat,
 )
@@ -48,10 +49,15 @@ from gpudds_kernels.glm_operations import (
     Response,
 )
 
+__all__ = ["add_predictor", "row_values", "score_sums", "scoring_sums"]
+
 Y, WEIGHT, OFFSET, ETA, MU, REST, SLOPE, ROOT, PEARSON, DEVIANCE, SIZE, END = range(
     0, 12 * TILE_ROWS, TILE_ROWS
 )
 """Where a tile's values start in one scratch vector. At fixed distances, loops need no overlap checks."""
+
+SCORE_ROWS = 16
+"""The height of a tile that is not squared. A short one stays in the first cache."""
 
 _NO_BASIS = np.empty((0, 0))
 
@@ -64,11 +70,7 @@ def _dot(typing: Any, a: Any, b: Any, vectors: Any) -> Any:
         with cgutils.for_range(builder, arguments[2]) as loop:
             left, right = (builder.load(builder.gep(start, [loop.index]), align=8) for start in starts)
             builder.store(multiply_add(builder, left, right, builder.load(total)), total)
-        folded, half = builder.load(total), LANES
-        while half := half // 2:
-            partners = ir.VectorType(I32, LANES)([lane ^ half for lane in range(LANES)])
-            folded = builder.fadd(folded, builder.shuffle_vector(folded, folded, partners))
-        return builder.extract_element(folded, I32(0))
+        return lane_sum(builder, builder.load(total))
 
     return types.float64(*[types.int64] * 3), build
 
@@ -85,20 +87,16 @@ def _scale(typing: Any, row: Any, vectors: Any, factor: Any) -> Any:
 
 
 @intrinsic
-def _packed(typing: Any, like: Any, start: Any) -> Any:
-    """A pointer to adjacent values of an array's type. The compiler cannot tell that from its strides."""
-    kind = types.CPointer(like.dtype)
+def _add_scaled(typing: Any, row: Any, vectors: Any, factor: Any, sums: Any) -> Any:
+    def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        starts = [pointer(builder, arguments[k], VECTOR) for k in (0, 3)]
+        factors = splat(builder, arguments[2])
+        with cgutils.for_range(builder, arguments[1]) as loop:
+            places = [builder.gep(start, [loop.index]) for start in starts]
+            total = multiply_add(builder, factors, *(builder.load(place, align=8) for place in places))
+            builder.store(total, places[1], align=8)
 
-    def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        return builder.inttoptr(arguments[1], context.get_value_type(kind))
-
-    return kind(like, types.int64), build
-
-
-@register_jitable(fastmath=False)
-def _difference(value: float, origin: float) -> float:
-    """Apart from its caller's freedom to reorder sums, since it must come first."""
-    return value - origin
+    return types.void(types.int64, types.int64, types.float64, types.int64), build
 
 
 @inlined
@@ -159,15 +157,6 @@ def _take(values: Any, row: int, rows: int, work: Any, start: int) -> None:
 _MODEL = types.Tuple([types.int64] * 3 + [types.float64] * 2)
 
 
-_FLOATS = reads("f8", 2, "A"), reads("f4", 2, "A")
-_NO_DOUBLES, _NO_SINGLES = np.empty((0, 0)), np.empty((0, 0), np.float32)
-
-
-def _either(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A kernel takes a matrix of each float type, one of them empty, so that it is compiled only once."""
-    return (x, _NO_SINGLES) if x.dtype == np.float64 else (_NO_DOUBLES, x)
-
-
 @register_jitable
 def _centre(doubles: Any, singles: Any, row: int, rows: int, centre: Any, tile: Any, sums: Any) -> int:
     """Fill `tile`, and return the address of the next rows."""
@@ -178,19 +167,22 @@ def _centre(doubles: Any, singles: Any, row: int, rows: int, centre: Any, tile: 
     return address(singles) + (row + rows) * singles.strides[0]
 
 
-@kernel(*_FLOATS, reads("f8"), reads("f8", 2), *[reads("f8")] * 4, _MODEL, writes("f8", 2), writes("f8"))
+@kernel(*FLOATS, reads("f8"), reads("f8", 2), *[reads("f8")] * 4, _MODEL, writes("f8", 2), writes("f8"))
 def _scoring_sums(
     doubles: Any, singles: Any, origin: Any, basis: Any, coef: Any, y: Any, weights: Any, offset: Any,
     model: Any, gram: Any, totals: Any,
 ) -> None:  # fmt: skip
+    """A `gram` of one row gets only the last row of the matrix."""
     family, link, mode, mean, level = model
     n, p, k = len(y), len(origin), len(coef)
-    height, width, vectors = min(TILE_ROWS, round_up(n, 2)), padded_width(k + 1), -(-k // LANES)
+    squared = len(gram) > k
+    height = min(TILE_ROWS if squared else SCORE_ROWS, round_up(n, 2))
+    width, vectors = padded_width(k + 1), -(-k // LANES)
     tile = aligned_zeros(height, padded_width(p + 2))
     design = aligned_zeros(height, width) if len(basis) else tile
     centre, unused_sums = aligned_zeros(2, padded_width(p + 2)), aligned_zeros(1, padded_width(p + 2))
     right, beta = aligned_zeros(len(basis), width), aligned_zeros(1, width)
-    recent, work = aligned_zeros(width, width), np.zeros(END)
+    recent, work = aligned_zeros(width if squared else 1, width), np.zeros(END)
     for j in range(p):
         centre[0, j] = origin[j]
     for j in range(k):
@@ -204,8 +196,8 @@ def _scoring_sums(
         line_offsets(doubles, height, lines) if len(doubles) else line_offsets(singles, height, lines)
     )
     first, stride = address(design), design.strides[0]
-    for row in range(0, n, TILE_ROWS):
-        rows = min(TILE_ROWS, n - row)
+    for row in range(0, n, height):
+        rows = min(height, n - row)
         next_tile = _centre(doubles, singles, np.int64(row), rows, centre, tile, unused_sums)
         for i in range(rows):
             tile[i, np.uint64(p)] = 1.0
@@ -222,6 +214,13 @@ def _scoring_sums(
             for i in range(rows):
                 work[ETA + i] = starting_predictor(link, mode, work[Y + i], mean, level)
         _weigh(family, link, work, rows)
+        if not squared:
+            for i in range(rows):
+                for line in range(i * line_count // rows, (i + 1) * line_count // rows):
+                    prefetch(next_tile + lines[np.uint64(line)])
+                _add_scaled(first + i * stride, vectors, work[ROOT + i] * work[PEARSON + i], address(recent))
+                gram[0, np.uint64(k)] += work[PEARSON + i] * work[PEARSON + i]
+            continue
         for i in range(rows):
             root = work[ROOT + i]
             _scale(first + i * stride, vectors, root)
@@ -231,6 +230,8 @@ def _scoring_sums(
         add_lower_gram(design, rows, k + 1, recent, (next_tile, address(lines), line_count))
         if flush_is_due(row + rows, n):
             flush(recent, gram, row + rows == n)
+    for j in range(0 if squared else k):
+        gram[0, j] = recent[0, j]
     for i in range(TILE_ROWS):
         totals[0] += work[DEVIANCE + i]
         totals[1] += work[SIZE + i]
@@ -239,49 +240,22 @@ def _scoring_sums(
     keep_alive((lines, right, beta, tile, design))
 
 
-def scoring_sums(
-    x: np.ndarray, origin: np.ndarray, basis: Any, coef: np.ndarray, response: Response, model: Model
+def _sums(
+    x: np.ndarray, origin: Any, basis: Any, coef: Any, response: Response, model: Model, gram: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    gram, totals = np.zeros((len(coef) + 1,) * 2), np.zeros(2)
-    basis = _NO_BASIS if basis is None else np.ascontiguousarray(basis)
-    _scoring_sums(*_either(x), origin, basis, coef, *map(row_weights, response), tuple(model), gram, totals)
+    totals = np.zeros(2)
+    _scoring_sums(*either(x), origin, basis, coef, *map(row_weights, response), tuple(model), gram, totals)
     return gram, totals
 
 
-@register_jitable(fastmath={"reassoc", "contract"})
-def _add_predictor(x: Any, origin: Any, coef: Any, out: Any) -> None:
-    n, p = x.shape
-    if x.strides[1] == x.itemsize and p >= 8:
-        for i in range(n):
-            values, total = _packed(x, address(x) + i * x.strides[0]), 0.0
-            for j in range(p):
-                total += _difference(values[j], origin[j]) * coef[j]
-            out[i] += total
-        return
-    for row in range(0, n, 8 * TILE_ROWS):
-        for j in range(p):
-            middle, slope = origin[j], coef[j]
-            for i in range(row, min(row + 8 * TILE_ROWS, n)):
-                out[np.uint64(i)] += _difference(x[np.uint64(i), j], middle) * slope
+def scoring_sums(
+    x: np.ndarray, origin: np.ndarray, basis: Any, coef: np.ndarray, response: Response, model: Model
+) -> tuple[np.ndarray, np.ndarray]:
+    basis = _NO_BASIS if basis is None else np.ascontiguousarray(basis)
+    return _sums(x, origin, basis, coef, response, model, np.zeros((len(coef) + 1,) * 2))
 
 
-@kernel(*_FLOATS, reads("f8"), reads("f8"), writes("f8"))
-def _predict(doubles: Any, singles: Any, origin: Any, coef: Any, out: Any) -> None:
-    _add_predictor(doubles, origin, coef, out)
-    _add_predictor(singles, origin, coef, out)
-
-
-def add_predictor(x: np.ndarray, origin: np.ndarray, coef: np.ndarray, out: np.ndarray) -> None:
-    _predict(*_either(x), origin, np.ascontiguousarray(coef), out)
-
-
-@kernel(*[reads("f8")] * 3, *[types.int64] * 3, writes("f8"))
-def _row_values(eta: Any, y: Any, weights: Any, family: int, link: int, what: int, out: Any) -> None:
-    for i in range(len(out)):
-        out[i] = row_value(family, link, what, eta[i], y[i], weights[i] if len(weights) else 1.0)
-
-
-def row_values(eta: np.ndarray, y: np.ndarray, weights: Any, model: Model, what: int) -> np.ndarray:
-    out = np.empty(len(eta))
-    _row_values(eta, y, row_weights(weights), model.family, model.link, what, out)
-    return out
+def score_sums(
+    x: np.ndarray, origin: np.ndarray, coef: np.ndarray, response: Response, model: Model
+) -> tuple[np.ndarray, np.ndarray]:
+    return _sums(x, origin, _NO_BASIS, coef, response, model, np.zeros((1, len(coef) + 1)))

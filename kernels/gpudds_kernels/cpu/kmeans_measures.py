@@ -9,8 +9,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gpudds_kernels.cpu.blocks import VECTOR, VECTOR_BYTES, _at
-from gpudds_kernels.cpu.kmeans_rows import load, shuffle, store
-from gpudds_kernels.cpu.simd import F64, I32, I64, multiply_add, splat
+from gpudds_kernels.cpu.emitting import lane_sum, load, store
+from gpudds_kernels.cpu.simd import F64, I64, multiply_add, splat
 
 BLOCK_ROWS = 8
 
@@ -21,10 +21,7 @@ def _measure(builder: ir.IRBuilder, row: Any, centre: Any, size: Any, use: Calla
         difference = builder.fsub(*(load(builder, VECTOR, builder.add(a, at)) for a in (row, centre)))
         builder.store(multiply_add(builder, difference, difference, builder.load(total)), total)
         use(at, difference)
-    sums = builder.load(total)
-    while (half := sums.type.count // 2) > 0:
-        sums = builder.fadd(*(shuffle(builder, sums, sums, range(k, k + half)) for k in (0, half)))
-    return builder.extract_element(sums, I32(0))
+    return lane_sum(builder, builder.load(total))
 
 
 @intrinsic

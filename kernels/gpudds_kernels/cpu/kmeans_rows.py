@@ -11,6 +11,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
 from gpudds_kernels.cpu.blocks import VECTOR, VECTOR_BYTES, _at, _to_float64
+from gpudds_kernels.cpu.emitting import first_lanes, gather, load, load_some, shuffle, store
 from gpudds_kernels.cpu.kmeans_source import (
     ADDRESS,
     COLUMN_STRIDE,
@@ -22,7 +23,7 @@ from gpudds_kernels.cpu.kmeans_source import (
     SINGLE,
     WIDTH,
 )
-from gpudds_kernels.cpu.simd import F64, I32, I64, LANES, LINE, pointer, prefetch, splat
+from gpudds_kernels.cpu.simd import F64, I64, LANES, LINE, prefetch, splat
 
 F32 = ir.FloatType()
 GROUP = 2 * LANES
@@ -32,18 +33,8 @@ GROUP = 2 * LANES
 SOURCE = types.UniTuple(types.int64, 2)
 """A source's address, and its number of columns."""
 
-
-def load(builder: ir.IRBuilder, kind: ir.Type, address: ir.Value, offset: int = 0) -> ir.Value:
-    return builder.load(pointer(builder, builder.add(address, I64(offset)), kind), align=1)
-
-
-def store(builder: ir.IRBuilder, value: ir.Value, address: ir.Value, offset: int = 0) -> None:
-    builder.store(value, pointer(builder, builder.add(address, I64(offset)), value.type), align=1)
-
-
-def call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+inlined = register_jitable(_nrt=False, forceinline=True, error_model="numpy")
+"""By LLVM, since Numba's own inlining compiles slowly. Such a function counts no references."""
 
 
 @contextmanager
@@ -65,29 +56,6 @@ def _short_loop(
     loop.operands = (loop, hint)
     branch.set_metadata("llvm.loop", loop)
     builder.position_at_end(end)
-
-
-def gather(builder: ir.IRBuilder, element: ir.Type, addresses: list[ir.Value]) -> ir.Value:
-    vector = ir.VectorType(element, len(addresses))(ir.Undefined)
-    for lane, address in enumerate(addresses):
-        vector = builder.insert_element(vector, load(builder, element, address), I32(lane))
-    return vector
-
-
-def shuffle(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, lanes: Any) -> ir.Value:
-    return builder.shuffle_vector(a, b, ir.VectorType(I32, len(lanes))(list(lanes)))
-
-
-def _first_lanes(builder: ir.IRBuilder, count: ir.Value, lanes: int) -> ir.Value:
-    numbers = ir.VectorType(I32, lanes)(list(range(lanes)))
-    return builder.icmp_signed("<", numbers, splat(builder, builder.trunc(count, I32), lanes))
-
-
-def _load_some(builder: ir.IRBuilder, element: ir.Type, address: ir.Value, mask: ir.Value) -> ir.Value:
-    """Zeros in the other lanes, whose memory is not touched."""
-    kind = ir.VectorType(element, mask.type.count)
-    name = f"llvm.masked.load.v{kind.count}{element.intrinsic_name}.p0"
-    return call(builder, name, kind, pointer(builder, address, kind), I32(1), mask, kind(None))
 
 
 def _transposed(builder: ir.IRBuilder, rows: list[ir.Value]) -> list[ir.Value]:
@@ -156,8 +124,8 @@ def read_row(typing: Any, source: Any, row: Any, out: Any) -> Any:
         def adjacent(run: _Run, element: ir.Type) -> None:
             start = at(run.address, row, run.row_stride)
             with cgutils.for_range_slice(builder, I64(0), run.width, I64(LANES)) as (column, _):
-                mask = _first_lanes(builder, builder.sub(run.width, column), LANES)
-                values = _load_some(builder, element, at(start, column, run.column_stride), mask)
+                mask = first_lanes(builder, builder.sub(run.width, column), LANES)
+                values = load_some(builder, element, at(start, column, run.column_stride), mask)
                 store(builder, builder.fpext(values, VECTOR), at(out, column, I64(8)))
 
         def apart(run: _Run, dtype: Any) -> None:
@@ -187,10 +155,10 @@ def read_group(typing: Any, source: Any, rows: Any, origin: Any, scale: Any, out
             kind, singles = ir.VectorType(element, GROUP), ir.VectorType(F32, GROUP)
             factor = splat(builder, builder.fptrunc(scale, element), GROUP)
             with cgutils.for_range_slice(builder, I64(0), run.width, I64(GROUP)) as (column, _):
-                mask = _first_lanes(builder, builder.sub(run.width, column), GROUP)
+                mask = first_lanes(builder, builder.sub(run.width, column), GROUP)
                 shift = load(builder, ir.VectorType(F64, GROUP), at(origin, column, I64(8)))
                 shift, offset = builder.fptrunc(shift, kind), builder.mul(column, run.column_stride)
-                values = [_load_some(builder, element, builder.add(start, offset), mask) for start in starts]
+                values = [load_some(builder, element, builder.add(start, offset), mask) for start in starts]
                 values = [builder.fmul(builder.fsub(vector, shift), factor) for vector in values]
                 for j, vector in enumerate(
                     _transposed(builder, [builder.fptrunc(v, singles) for v in values])
@@ -255,7 +223,7 @@ def _number(typing: Any, numbers: Any, i: Any) -> Any:
     )
 
 
-@register_jitable(inline="always")
+@inlined
 def even_pace(source: Any, rows: int, count: int, steps: int) -> tuple[int, int]:
     """The address and pace at which `steps` prefetches cover some rows. The pace is 0 if they cannot."""
     table, width = source
@@ -266,7 +234,7 @@ def even_pace(source: Any, rows: int, count: int, steps: int) -> tuple[int, int]
     return base + low, span // steps + 1 if fits else 0
 
 
-@register_jitable(inline="always")
+@inlined
 def fetch_rows(source: Any, rows: int, count: int, done: int, share: int) -> None:
     """Prefetch a share of the `count` row numbers at `rows`, or of their columns if those are gapless."""
     table, width = source

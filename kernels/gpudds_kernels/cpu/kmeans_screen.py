@@ -17,7 +17,8 @@ from numba.extending import intrinsic, register_jitable
 
 from gpudds_kernels.cpu.blocks import VECTOR_BYTES, _at
 from gpudds_kernels.cpu.compiler import TARGET
-from gpudds_kernels.cpu.kmeans_rows import F32, GROUP, call, gather, load, store
+from gpudds_kernels.cpu.emitting import call, gather, load, store
+from gpudds_kernels.cpu.kmeans_rows import F32, GROUP
 from gpudds_kernels.cpu.simd import I32, I64, emit_prefetch, splat
 
 SINGLES, WORDS = ir.VectorType(F32, GROUP), ir.VectorType(I32, GROUP)
