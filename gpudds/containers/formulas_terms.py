@@ -1,4 +1,7 @@
-"""A design's terms are products of a few narrow columns. They are multiplied out a tile at a time."""
+"""A design's terms are products of a few narrow columns. They are multiplied out a tile at a time.
+
+Pickled fits name this module, so it stays outside the package `formulas`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,7 +25,7 @@ class Coding(NamedTuple):
     contrasts: np.ndarray | None = None
     """For a category: the level that each column marks, or else a matrix of columns by levels."""
     spec: Any = None
-    """For any other expression: formulaic's `ModelSpec`, whose last columns these are."""
+    """For an expression that is no plain vector: formulaic's `ModelSpec`, whose last columns these are."""
 
     @classmethod
     def of_category(cls, factor: Any, state: Any, reduced: bool) -> "Coding":

@@ -95,7 +95,7 @@ def test_separation_and_formulas(cupy, monkeypatch):
     pytest.importorskip("formulaic")
     pytest.importorskip("pyarrow")
     monkeypatch.setattr("gpudds.containers.persisting.free_bytes", lambda: 1 << 30)
-    monkeypatch.setattr("gpudds.containers.formulas_state.GATHERED_ROWS", 0)
+    monkeypatch.setattr("gpudds.containers.formulas.state.GATHERED_ROWS", 0)
     with gd.use_backend("threads", device="cuda"):
         frame = gd.dframe({"y": [0, 1, 0, 1, 1, 1], "a": [1, 2, 4, 3, 5, 6], "g": list("ppppqq")}, 2)
         with pytest.warns(gd.GlmWarning, match=r"separated.*'g\[T.q\]'"):

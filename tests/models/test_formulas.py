@@ -6,9 +6,7 @@ import numpy as np
 import pytest
 
 import gpudds as gd
-from gpudds.containers import formulas_state
-from gpudds.containers.formulas import Design
-from gpudds.containers.formulas_tables import Source
+from gpudds.containers.formulas import Design, Source
 from gpudds.containers.labels import gather
 from gpudds.runtime import tiles
 from tests.support import assert_same, peak_bytes
@@ -55,7 +53,7 @@ def assert_design(formula, data, frame=FRAME):
     ],
 )
 def test_state_and_levels_come_from_all_shards(formula, gathered, monkeypatch):
-    monkeypatch.setattr(formulas_state, "GATHERED_ROWS", gathered)
+    monkeypatch.setattr("gpudds.containers.formulas.state.GATHERED_ROWS", gathered)
     assert_design(formula, gd.dframe(FRAME, SHARDS))
 
 
@@ -79,7 +77,7 @@ def test_scratch_is_a_code_for_each_category_and_no_copy(sharded, monkeypatch):
         pytest.importorskip("pandas", "3", reason="pandas 2 copies the columns that are selected")
     monkeypatch.setitem(tiles.SCRATCH_BYTES, "cpu", 1 << 18)
     monkeypatch.setattr("gpudds.containers.lazy.BLOCK_BYTES", 1 << 15)
-    monkeypatch.setattr("gpudds.containers.formulas_tables.TILE_ROWS", 1 << 11)
+    monkeypatch.setattr("gpudds.containers.formulas.reading.TILE_ROWS", 1 << 11)
     rng, n = np.random.default_rng(1), 40_000
     frame = pd.DataFrame({f"x{j}": rng.random(n) for j in range(30)})
     frame = frame.assign(y=rng.random(n), g=pd.Categorical(rng.integers(30, size=n)))

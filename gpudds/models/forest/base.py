@@ -21,7 +21,7 @@ from gpudds.models.forest.binning import check_size, choose_binning, gathered_co
 from gpudds.models.forest.exporting import Estimators, paths
 from gpudds.models.forest.growing import Crew, Member, Plan, processors
 from gpudds.models.forest.reading import gathered_targets, gathered_weights, on_host, within_range
-from gpudds.models.reading import is_sharded
+from gpudds.models.reading import coarse, is_sharded
 from gpudds.runtime.arguments import checked_choice, checked_flag, checked_integer, checked_number
 from gpudds.runtime.backend import Backend
 from gpudds_kernels.cpu.tree_state import Training
@@ -129,7 +129,7 @@ class Forest(MultiOutputMixin, BaseEstimator, ABC):
         self._check_sampling()
         verbose = isinstance(self.verbose, bool | np.bool_) or checked_integer("verbose", self.verbose, 0)
         warm = checked_flag("warm_start", self.warm_start) and hasattr(self, "_members")
-        rows = estimator_rows(self, X, fitted=warm)
+        rows = coarse(estimator_rows(self, X, fitted=warm))
         check_size(rows)
         y, weights = gathered_targets(self, rows, y), gathered_weights(rows, sample_weight)
         targets, draws = self._targets(y, weights), number_of_draws(self.max_samples, rows.n, weights)

@@ -14,7 +14,7 @@ from gpudds.containers.darray import DArray, Names
 from gpudds.containers.observations import Observations
 from gpudds.models.forest.reading import check_no_infinity, dense_tiles
 from gpudds.models.forest.settings import workers_of
-from gpudds.models.reading import is_sharded, sharded_like
+from gpudds.models.reading import coarse, is_sharded, sharded_like
 from gpudds.runtime.backend import Task
 from gpudds.runtime.sharded import Sharded
 from gpudds.runtime.sparse_tiles import is_sparse
@@ -147,7 +147,7 @@ def _spread(rows: Observations, trees: int, n_jobs: Any) -> Observations:
 
 def ask(rows: Observations, trees: list[Tree], question: Question, n_jobs: Any) -> Any:
     """The answer for each row, in the input's kind."""
-    rows = _spread(rows, len(trees), n_jobs)
+    rows = _spread(coarse(rows), len(trees), n_jobs)
     sharded = rows.sharded
     if sharded.backend.shares_memory and not isinstance(rows.original, DArray):
         workers = workers_of(n_jobs, sharded.backend.workers)

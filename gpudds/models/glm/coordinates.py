@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpudds.runtime.blas import one_blas_thread
+
 ALIASED_NORM = 1e-11
 """The rule of R's `glm`: a column is aliased if the earlier ones leave less than this share of its norm."""
 
@@ -48,11 +50,16 @@ def uncentred(origin: np.ndarray, values: np.ndarray, intercept: bool) -> np.nda
 
 def inverse_root(gram: np.ndarray, most_inflation: float = MOST_INFLATION) -> np.ndarray | None:
     """L, with `L @ L.T` the inverse of `gram`, or None if that would lose too many digits."""
-    try:
-        root = np.linalg.inv(np.linalg.cholesky(gram).T)
-    except np.linalg.LinAlgError:
+    from scipy.linalg import lapack
+
+    if not len(gram):
+        return gram
+    with one_blas_thread:  # The import may have loaded another BLAS.
+        factor, failed = lapack.dpotrf(gram.T)
+        root = None if failed else lapack.dtrtri(factor, overwrite_c=True)[0]
+    if root is None or not (np.vecdot(root, root) * gram.diagonal()).max() < most_inflation:
         return None
-    return root if ((root * root).sum(axis=1) * gram.diagonal() < most_inflation).all() else None
+    return root
 
 
 def principal_axes(gram: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gpudds.containers.formulas import Design
-from gpudds.containers.formulas_tables import Source
+from gpudds.containers.formulas import Design, Source
 from gpudds.containers.missing import omits
-from gpudds.containers.observations import observations
+from gpudds.containers.observations import Observations, observations
 from gpudds.containers.weights import aligned
 from gpudds.models.glm.families import Family
 from gpudds.models.glm.fitting import fit
@@ -16,7 +15,7 @@ from gpudds.models.glm.inputs import checked_response, column_beside, total_offs
 from gpudds.models.glm.prediction import Predictor
 from gpudds.models.glm.result import Glm
 from gpudds.models.glm.shards import Tables
-from gpudds.models.reading import held
+from gpudds.models.reading import coarse, held
 from gpudds.resample.sharing import Progress
 from gpudds.runtime.arguments import checked_flag, checked_integer, checked_number
 from gpudds.runtime.blas import one_blas_thread
@@ -28,10 +27,10 @@ PASSES = 6
 def _from_arrays(x: Any, y: Any, weights: Any, offset: Any) -> Tables:
     if y is None:
         raise TypeError("glm needs a response y, or a formula and its data")
-    rows = observations(x, least_rows=1, passes=PASSES)
+    rows = coarse(held(observations(x, least_rows=1, passes=PASSES)))
     response = aligned(rows, y, "y")
     return Tables(
-        held(rows), response, column_beside(rows, weights, "weights"), column_beside(rows, offset, "offset")
+        rows, response, column_beside(rows, weights, "weights"), column_beside(rows, offset, "offset")
     )
 
 
@@ -43,7 +42,9 @@ def _from_formula(
             f"the response is categorical, with levels {design.response_levels[:5]}; "
             "only the binomial family takes that, and only with two levels"
         )
-    x, y = design.predictors(source, omit, held), design.response(source, omit)
+    # Each pass would join a coarse table's many pieces again.
+    x = design.predictors(source, omit, Observations.persisted if source.joined else held)
+    y = design.response(source, omit)
     weights = source.numbers([weights]) if isinstance(weights, str) else column_beside(y, weights, "weights")
     offset = total_offset(design.offsets(source, omit, fitting=True), column_beside(y, offset, "offset"))
     return Tables(x, y, weights, offset)
@@ -95,7 +96,7 @@ def glm(
         if (y is None) == (data is None):
             raise TypeError("a formula needs its table, once: glm(formula, data=frame)")
         original = y if data is None else data
-        source, named = Source.of(original, PASSES), isinstance(offset, str)
+        source, named = Source.of(original, PASSES).coarse(), isinstance(offset, str)
         weight_columns = [weights] if isinstance(weights, str) else []
         design = Design.learn(
             x,

@@ -10,13 +10,13 @@ import numpy as np
 
 from gpudds.bsp.mapping import map_merge
 from gpudds.containers.darray import Names
-from gpudds.containers.formulas import Design
-from gpudds.containers.formulas_tables import Source
+from gpudds.containers.formulas import Design, Source
 from gpudds.containers.observations import Observations, observations
 from gpudds.models.glm.families import Family
 from gpudds.models.glm.inputs import column_beside, total_offset
 from gpudds.models.glm.rows import brought_home, like_rows
 from gpudds.models.glm.shards import linear_predictor, offset_vector, predictor_errors, together
+from gpudds.models.reading import coarse
 from gpudds_kernels.arrays import Array, namespace
 from gpudds_kernels.glm_operations import MEAN, SLOPE, row_values
 
@@ -54,13 +54,13 @@ class Predictor:
         if self.needs_offset and offset is None:
             raise ValueError("the model was fitted with an offset, so a prediction needs one too")
         if self.design is not None:
-            source = Source.of(new)
+            source = Source.of(new).coarse()
             rows, x = source.no_columns(), self.design.predictors(source, self.omit)
             own = self.design.offsets(source, self.omit)
             if own and offset is not None and not self.needs_offset:
                 raise ValueError("the model takes its offset from the data's columns; pass no other")
             return rows, x, total_offset(own, column_beside(rows, offset, "offset"))
-        x = observations(new, least_rows=0, columns=self.columns)
+        x = coarse(observations(new, least_rows=0, columns=self.columns))
         if x.p != self.width:
             hint = "; pass one observation as [row]" * (x.ndim == 1)
             raise ValueError(f"the new data has {x.p} columns, but the fit has {self.width}{hint}")
@@ -72,7 +72,8 @@ class Predictor:
         count, model = rows.shape[0], self.family.model
         eta = linear_predictor(x, self.origin, self.coef, offset_vector(offset, self.omit, start), count)
         xp = namespace(eta)
-        results = [xp.isfinite(eta), row_values(eta, eta, None, model, MEAN) if as_mean else eta]
+        values = row_values(eta, eta, None, model, MEAN) if as_mean else eta
+        results = [xp.isfinite(eta).all(keepdims=True), values]
         if se:
             errors = predictor_errors(x, self.origin, self.root, count)
             results.append(errors * abs(row_values(eta, eta, None, model, SLOPE)) if as_mean else errors)
@@ -83,9 +84,9 @@ class Predictor:
         # A shard needs the numbers alone, and not the formula.
         numbers = replace(self, design=None)
         results = together(partial(numbers._shard, as_mean, se), *(t.sharded if t else None for t in tables))
+        results = brought_home(results, new)
         if tables[1] and not self.omit and not map_merge(results, _all_finite, and_):
             tables[1].check_finite()
-        results = brought_home(results, new)
         names = ["fit", "se"][: 1 + se]
         vectors = tuple(like_rows(results, partial(_item, k), new, name) for k, name in enumerate(names))
         return vectors if se else vectors[0]

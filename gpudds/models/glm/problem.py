@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from math import isfinite
 from typing import NamedTuple
 
 import numpy as np
@@ -36,7 +37,7 @@ class Point(NamedTuple):
 
     @property
     def valid(self) -> bool:
-        return self.deviance < np.inf and bool(np.isfinite(self.information.trace() + self.pearson))
+        return self.deviance < np.inf and isfinite(self.information.trace() + self.pearson)
 
 
 class Change(NamedTuple):
@@ -57,18 +58,29 @@ class Problem:
     tick: Callable[[], None]
     """Called after each pass."""
 
+    def _sums(
+        self, origin: np.ndarray, basis: np.ndarray | None, coef: np.ndarray, model: Model, informed: bool
+    ) -> tuple[np.ndarray, list[float]]:
+        summarise = partial(part_sums, origin, basis, coef, model, self.with_offset, informed)
+        sums = map_merge(self.parts, summarise, add_sums)
+        assert sums is not None
+        self.tick()
+        return sums[:-2].reshape(-1, len(coef) + 1), sums[-3:].tolist()
+
     def at(self, coordinates: Coordinates, theta: np.ndarray, model: Model | None = None) -> Point:
         """One pass. A starting `model` takes no notice of `theta`."""
         origin, matrix, _, chosen = coordinates
         basis, coef = (matrix, theta) if chosen is None else (None, matrix @ theta)
-        summarise = partial(part_sums, origin, basis, coef, model or self.family.model, self.with_offset)
-        sums = map_merge(self.parts, summarise, add_sums)
-        assert sums is not None
-        self.tick()
-        gram = sums[:-2].reshape(len(coef) + 1, -1)
-        inner = gram[:-1] if chosen is None else gram[chosen]
-        information = inner[:, :-1] if chosen is None else inner[:, chosen]
-        return Point(theta, information, inner[:, -1], float(gram[-1, -1]), *sums[-2:].tolist())
+        gram, totals = self._sums(origin, basis, coef, model or self.family.model, True)
+        inner = gram[:-1] if chosen is None else gram.take(chosen, 0)
+        information = inner[:, :-1] if chosen is None else inner.take(chosen, 1)
+        return Point(theta, information, inner[:, -1], *totals)
+
+    def score_at(self, coordinates: Coordinates, theta: np.ndarray) -> Point:
+        """A cheaper pass, whose point has no information."""
+        origin, matrix, _, _ = coordinates
+        last_row, totals = self._sums(origin, None, matrix @ theta, self.family.model, False)
+        return Point(theta, np.empty((0, 0)), last_row[0, :-1] @ matrix, *totals)
 
     def whitened(
         self, coordinates: Coordinates, point: Point, model: Model | None, *, drop: bool

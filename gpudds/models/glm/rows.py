@@ -31,11 +31,10 @@ def brought_home(sharded: Sharded, original: Any) -> Sharded:
     """Shards that are tuples of vectors, moved to where the user's data is, unless that is sharded too."""
     if is_sharded(original):
         return sharded
-    home = home_device(original)
-    pieces = sharded.backend.run(
-        shard_tasks(sharded, partial(_moved, home if sharded.backend.shares_memory else "cpu"))
-    )
-    pieces = [_moved(home, piece, 0) for piece in pieces]
+    home, backend, pieces = home_device(original), sharded.backend, sharded.refs
+    if not backend.shares_memory or set(backend.devices) != {home}:
+        sent = backend.run(shard_tasks(sharded, partial(_moved, home if backend.shares_memory else "cpu")))
+        pieces = [_moved(home, piece, 0) for piece in sent]
     return Sharded(inline_backend(home), pieces, sharded.sizes, (0,) * len(pieces))
 
 

@@ -1,5 +1,7 @@
 """Fisher scoring, with step-halving, until the Newton decrement is lost in the residuals."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +23,15 @@ FADED = 1e-8
 """A direction that keeps only this share of its first information is one in which the fit may run away."""
 
 HARMLESS_MOVE = 1e-6
+
+LEAST_COASTING_COLUMNS = 128
+"""From this width on, a pass for the information takes at least three times as long as one for the score."""
+
+COLUMNS_PER_COASTING_STEP = 10
+"""Coasting that fails to arrive then costs no more than a few whole passes."""
+
+MOST_COASTING_INFLATION = 1e3
+"""Variances that have grown more than this hint at separation, which scoring must approach by itself."""
 
 Secants = list[tuple[np.ndarray, np.ndarray]]
 """Recent steps, each with the fall in the score that it made."""
@@ -47,9 +58,12 @@ class NoStart(ValueError):
 
 
 def _first_point(
-    problem: Problem, coordinates: Coordinates, start: np.ndarray | None, ceiling: float
-) -> tuple[Coordinates, Point]:
-    """Drop the aliased columns, whiten the others if they need it, and find valid coefficients."""
+    problem: Problem, coordinates: Coordinates, start: np.ndarray | None, ceiling: float, tol: float
+) -> tuple[Coordinates, Point, np.ndarray]:
+    """Drop the aliased columns, whiten the others if they need it, and find valid coefficients.
+
+    The last result is the information from before any direction has faded.
+    """
     model = problem.family.starting(problem.totals) if start is None else None
     theta = np.zeros(len(coordinates.kept)) if start is None else start
     point = problem.at(coordinates, theta, model)
@@ -63,6 +77,11 @@ def _first_point(
         root = inverse_root(point.information, np.inf)
     if model is None and point.deviance > ceiling:
         raise NoStart
+    if root is not None and _may_coast(problem, coordinates):
+        theta = point.theta if model is None else root @ (point.score @ root)
+        near = _coast(problem, coordinates, theta, root, tol)
+        if near is not None and near.deviance <= ceiling:
+            return coordinates, near, point.information
     if model is not None and root is not None:
         point = problem.at(coordinates, root @ (point.score @ root))
         if not point.valid or point.deviance > ceiling + 1e-14 * point.size:
@@ -74,7 +93,7 @@ def _first_point(
                 )
     if root is None or not point.valid:
         raise NoStart
-    return coordinates, point
+    return coordinates, point, point.information
 
 
 def _with_secants(root: np.ndarray, score: np.ndarray, secants: Secants) -> np.ndarray:
@@ -93,13 +112,11 @@ def _with_secants(root: np.ndarray, score: np.ndarray, secants: Secants) -> np.n
     return direction
 
 
-def _descend(
-    problem: Problem, coordinates: Coordinates, point: Point, step: np.ndarray
-) -> tuple[Point | None, bool]:
+def _descend(at: Callable[[np.ndarray], Point], point: Point, step: np.ndarray) -> tuple[Point | None, bool]:
     """A point along `step` that is no worse, and whether a longer step left the mean's range."""
     left_range = False
     for _ in range(MOST_HALVINGS):
-        trial = problem.at(coordinates, point.theta + step)
+        trial = at(point.theta + step)
         if (
             trial.valid
             and trial.deviance <= point.deviance + 1e-12 * abs(point.deviance) + 1e-14 * point.size
@@ -108,6 +125,43 @@ def _descend(
         left_range |= not trial.valid
         step = step / 2
     return None, left_range
+
+
+def _enough(point: Point, tol: float) -> float:
+    """The decrement at which a step is too short to matter."""
+    return tol**2 * max(min(point.pearson, point.deviance), 0.0) + ROUNDING * point.size
+
+
+def _may_coast(problem: Problem, coordinates: Coordinates) -> bool:
+    """Whitened columns need their own product to keep the score's digits, so no pass over them is cheap."""
+    wide = coordinates.chosen is not None and len(coordinates.chosen) >= LEAST_COASTING_COLUMNS
+    return wide and not (problem.family.linear or problem.family.has_edge)
+
+
+def _coast(
+    problem: Problem, coordinates: Coordinates, theta: np.ndarray, root: np.ndarray, tol: float
+) -> Point | None:
+    """Go towards the maximum by L-BFGS, with `root` for the curvature, and make a whole pass only there."""
+    at, secants, scaled = partial(problem.score_at, coordinates), Secants(), root
+    if not (point := at(theta)).valid:
+        return None
+    for _ in range(len(theta) // COLUMNS_PER_COASTING_STEP):
+        step = _with_secants(scaled, point.score, secants)
+        if step @ point.score <= _enough(point, tol):
+            theta = point.theta + step
+            break
+        if (following := _descend(at, point, step)[0]) is None:
+            break
+        taken, fall = following.theta - point.theta, point.score - following.score
+        point, theta = following, following.theta
+        if not taken @ fall > 0:
+            break
+        secants = [*secants[1 - SECANTS :], (taken, fall)]
+        scaled = root * ((taken @ fall) ** 0.5 / np.linalg.norm(fall @ root))
+    point = problem.at(coordinates, theta)
+    if not point.valid or (new := inverse_root(point.information)) is None:
+        return None
+    return point if (np.vecdot(new, new) < MOST_COASTING_INFLATION * np.vecdot(root, root)).all() else None
 
 
 def _separates(problem: Problem, coordinates: Coordinates, direction: np.ndarray) -> bool:
@@ -150,8 +204,8 @@ def maximise(
     A `start` whose deviance is above `ceiling` is refused.
     """
     family, secants, cut_short = problem.family, Secants(), False
-    coordinates, point = _first_point(problem, coordinates, start, ceiling)
-    first, first_scale = point.information, min(point.pearson, point.deviance) / problem.totals.rows
+    coordinates, point, first = _first_point(problem, coordinates, start, ceiling, tol)
+    first_scale = min(point.pearson, point.deviance) / problem.totals.rows
     for iteration in range(1, max_iter + 1):
         if (root := inverse_root(point.information)) is None:
             coordinates, point, first = _rewhitened(problem, coordinates, point, first)
@@ -168,14 +222,13 @@ def maximise(
                     return found._replace(step=direction, outcome=SEPARATED)
         if family.has_edge and (point.information.diagonal() * FADED > first.diagonal()).any():
             return found._replace(outcome=BOUNDARY)
-        size = point.size + point.theta**2 @ point.information.diagonal()
-        enough = tol**2 * max(min(point.pearson, point.deviance), 0.0) + ROUNDING * size
+        enough = _enough(point, tol) + ROUNDING * (point.theta**2 @ point.information.diagonal())
         if decrement <= enough and reach <= max(enough, 1e-2 * first_scale) and not running_away:
             return found if cut_short else found._replace(outcome=CONVERGED)
         if iteration == max_iter:
             break
         following, cut_short = _descend(
-            problem, coordinates, point, _with_secants(root, point.score, secants)
+            partial(problem.at, coordinates), point, _with_secants(root, point.score, secants)
         )
         if following is None and not secants:
             break

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpudds.bsp.mapping import map_merge, merge_tiles, shard_tasks
-from gpudds.containers.grouping import grouped
 from gpudds.containers.lazy import blocks
 from gpudds.containers.observations import Observations
 from gpudds.models.glm.families import LARGEST, Family, Totals
@@ -26,6 +25,7 @@ from gpudds_kernels.glm_operations import (
     Response,
     add_predictor,
     row_values,
+    score_sums,
     scoring_sums,
 )
 from gpudds_kernels.operations import project
@@ -63,7 +63,7 @@ def _call(function: Callable[..., Any], present: list[bool], start: int, *shards
 
 def _float_columns(shard: Any) -> Array:
     """A private float64 copy of a narrow shard on this worker's device, with a row for each column."""
-    out = device_namespace(current_device()).empty((int(np.prod(shard.shape[1:])), shard.shape[0]))
+    out = device_namespace(current_device()).empty((prod(shard.shape[1:]), shard.shape[0]))
     for row, tile in tiles(shard):
         out[:, row : row + len(tile)] = tile.T
     return out
@@ -128,8 +128,7 @@ def _part(family: Family, omit: bool, start: int, x: Any, y: Any, weights: Any, 
 
 def parts_of(tables: Tables, family: Family, *, omit: bool) -> Sharded:
     """Check the values that go with the design. With `omit` they may be NaN, and the totals mean nothing."""
-    width = tables.x.p if tables.x else 1
-    return together(partial(_part, family, omit), *(grouped(t.sharded, width) if t else None for t in tables))
+    return together(partial(_part, family, omit), *(t.sharded if t else None for t in tables))
 
 
 def _own_totals(part: Part, first_row: int) -> np.ndarray:
@@ -164,13 +163,19 @@ def part_sums(
     coef: np.ndarray,
     model: Model,
     with_offset: bool,
+    informed: bool,
     part: Part,
     first_row: int,
 ) -> np.ndarray | None:
-    """`scoring_sums`, flattened, so that shards merge by one addition."""
+    """`scoring_sums` if `informed`, else `score_sums`: flattened, so that shards merge by one addition."""
     response = part.response if with_offset else part.response._replace(offset=None)
     pieces = _float_tiles(part.x if len(origin) else response.y, len(origin), 2)
-    sums = (scoring_sums(tile, origin, basis, coef, response.rows(span), model) for span, tile in pieces)
+    sums = (
+        scoring_sums(tile, origin, basis, coef, response.rows(span), model)
+        if informed
+        else score_sums(tile, origin, coef, response.rows(span), model)
+        for span, tile in pieces
+    )
     return merge_tiles((np.concatenate([gram.ravel(), totals]) for gram, totals in sums), add_sums)
 
 

@@ -3,10 +3,12 @@
 import ast
 import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from gpudds.containers.formulas.reading import Tile, pandas
 from gpudds.runtime.errors import require
 
 _ACROSS_ROWS = re.compile(
@@ -32,9 +34,10 @@ def is_expression(factor: Any) -> bool:
     return factor.eval_method.value == "python"
 
 
-def _tree(factor: Any) -> tuple[ast.AST, dict[str, str]]:
+@lru_cache(maxsize=256)
+def _tree(expression: str) -> tuple[ast.AST, dict[str, str]]:
     aliases: dict[str, str] = {}
-    code = formulaic("utils.code").sanitize_variable_names(factor.expr, {}, aliases)
+    code = formulaic("utils.code").sanitize_variable_names(expression, {}, aliases)
     return ast.parse(code, mode="eval"), aliases
 
 
@@ -54,22 +57,29 @@ def columns_of(factors: Sequence[Any], known: Collection[Hashable]) -> list[str]
     found = []
     for factor in factors:
         if is_expression(factor):
-            found += [name for name in _mentioned(*_tree(factor)) if name in known]
+            found += [name for name in _mentioned(*_tree(factor.expr)) if name in known]
         elif factor.eval_method.value == "lookup":
             found.append(factor.expr)
     return list(dict.fromkeys(found))
 
 
-def materializer(frame: Any, context: Mapping[str, Any]) -> Any:
-    category = formulaic("transforms").C
-    return formulaic("materializers").PandasMaterializer(frame, {**FROM_R, "factor": category, **context})
+def _own_names(context: Mapping[str, Any]) -> dict[str, Any]:
+    return {**FROM_R, "factor": formulaic("transforms").C, **context}
 
 
-def value_of(factor: Any, frame: Any, context: Mapping[str, Any], state: dict[str, Any]) -> Any:
+def materializer(tile: Tile, context: Mapping[str, Any]) -> Any:
+    frame = pandas().DataFrame(tile.columns, pandas().RangeIndex(tile.length), copy=False)
+    return formulaic("materializers").PandasMaterializer(frame, _own_names(context))
+
+
+def value_of(factor: Any, tile: Tile, context: Mapping[str, Any], state: dict[str, Any]) -> Any:
     """A factor before it is encoded. `state` holds that of each transform in it, and gains any it lacks."""
     if not is_expression(factor):
-        return frame[factor.expr]
-    names = materializer(frame, context).layered_context
+        return tile.columns[factor.expr]
+    layer = formulaic("utils.layered_mapping").LayeredMapping  # Q() asks for the layer of that name.
+    names = layer(
+        layer(tile.columns, name="data"), {**formulaic("transforms").TRANSFORMS, **_own_names(context)}
+    )
     try:
         with np.errstate(all="ignore"):
             return formulaic("utils.stateful_transforms").stateful_eval(factor.expr, names, None, state, None)
@@ -92,6 +102,11 @@ def is_categorical(value: Any) -> bool:
     return dtype is not None and dtype.kind in "OUST"
 
 
+def is_vector(value: Any) -> bool:
+    """Whether formulaic would make one column of a checked value, and name it after its factor."""
+    return type(value) in (np.ndarray, pandas().Series) and value.ndim == 1 and not is_categorical(value)
+
+
 def as_matrix(value: Any) -> np.ndarray:
     value = unwrapped(value)
     if isinstance(value, dict):
@@ -111,7 +126,7 @@ def _same(a: np.ndarray, b: np.ndarray) -> bool:
 
 
 def _mixes_rows(factor: Any, known: Collection[Hashable]) -> bool:
-    tree, aliases = _tree(factor)
+    tree, aliases = _tree(factor.expr)
     for call in (node for node in ast.walk(tree) if isinstance(node, ast.Call)):
         name = getattr(call.func, "attr", getattr(call.func, "id", ""))
         chosen_axis = any(keyword.arg == "axis" for keyword in call.keywords)
@@ -127,7 +142,7 @@ def _mixes_rows(factor: Any, known: Collection[Hashable]) -> bool:
 
 def check_no_caret(factor: Any) -> None:
     """R's power is Python's exclusive or, which a column of integers would take in silence."""
-    for node in ast.walk(_tree(factor)[0]):
+    for node in ast.walk(_tree(factor.expr)[0]):
         match node:
             case (
                 ast.BinOp(op=ast.BitXor(), left=ast.Constant())
@@ -143,15 +158,16 @@ def check_kind(factor: Any, value: Any) -> None:
         raise TypeError(f"{factor.expr} gives an array of text; wrap it in C() to make it a category")
 
 
-def check_row_by_row(factor: Any, sample: Any, context: Mapping[str, Any], state: dict[str, Any]) -> None:
-    """Raise unless a row's value is the same in any company, and so in any shard and in a prediction."""
-    whole, count = as_matrix(value_of(factor, sample, context, state)), len(sample)
+def check_row_by_row(
+    factor: Any, value: Any, sample: Tile, context: Mapping[str, Any], state: dict[str, Any]
+) -> None:
+    """Raise unless a row's `value` is the same in any company, and so in any shard and in a prediction."""
+    whole, count, sample = as_matrix(value), sample.length, sample.only(columns_of([factor], sample.columns))
 
-    def agrees(rows: np.ndarray) -> bool:
-        part = sample.iloc[rows].reset_index(drop=True)
-        return _same(whole[rows], as_matrix(value_of(factor, part, context, state)))
+    def agrees(rows: range) -> bool:
+        return _same(whole[rows], as_matrix(value_of(factor, sample.take(rows), context, state)))
 
-    parts = np.arange(count)[::-2], np.array([count // 2])
+    parts = range(count)[::-2], range(count // 2, count // 2 + 1)
     if whole.shape[:1] != (count,) or _mixes_rows(factor, sample.columns) or not all(map(agrees, parts)):
         raise ValueError(
             f"the formula's {factor.expr} is not a function of each row alone, so its value would depend on "

@@ -12,9 +12,8 @@ import numpy as np
 
 from gpudds.bsp.mapping import map_keep, map_merge, merge_tiles, shard_tasks
 from gpudds.containers.darray import DArray
-from gpudds.containers.formulas_factors import formulaic, unwrapped, value_of
-from gpudds.containers.formulas_tables import Reader
-from gpudds.runtime.errors import require
+from gpudds.containers.formulas.factors import columns_of, formulaic, unwrapped, value_of
+from gpudds.containers.formulas.reading import Reader, Tile, pandas, stacked
 from gpudds.runtime.sharded import Sharded
 from gpudds.runtime.worker import make_resident
 
@@ -53,11 +52,11 @@ def _guarded(name: str, transform: Any) -> Any:
 
 
 def _next_call(
-    factor: Any, frame: Any, context: Mapping[str, Any], state: dict[str, Any]
+    factor: Any, tile: Tile, context: Mapping[str, Any], state: dict[str, Any]
 ) -> _Unlearnt | None:
     guards = {name: _guarded(name, transform) for name, transform in _stateful(context).items()}
     try:
-        value_of(factor, frame, {**context, **guards}, state)
+        value_of(factor, tile, {**context, **guards}, state)
     except _Unlearnt as call:
         return call
     return None
@@ -71,38 +70,47 @@ class Complete:
     columns: Sequence[str]
     omit: bool
 
-    def each(self, function: Callable[[Any], Any]) -> Callable[[Reader, int], list[Any]]:
-        """A task that calls `function` on each frame of a shard."""
-        return partial(_each_frame, function, self.columns, self.omit)
+    def reading(self, factors: Sequence[Any]) -> "Complete":
+        """The other columns matter only if their missing values drop rows."""
+        return self if self.omit else replace(self, columns=columns_of(factors, self.columns))
 
-    def sample(self) -> Any:
+    def each(self, function: Callable[[Tile], Any]) -> Callable[[Reader, int], list[Any]]:
+        """A task that calls `function` on each tile of a shard."""
+        return partial(_each_tile, function, self.columns, self.omit)
+
+    def sample(self) -> Tile:
         """The first few, which are the same on any layout."""
-        tasks = shard_tasks(self.readers, partial(_first_frames, self.columns, self.omit))
-        if not (frames := list(chain.from_iterable(self.readers.backend.run(tasks)))):
+        tasks = shard_tasks(self.readers, partial(_first_tiles, self.columns, self.omit))
+        if not (tiles := list(chain.from_iterable(self.readers.backend.run(tasks)))):
             raise ValueError("every row has a missing value")
-        joined = (
-            frames[0] if len(frames) == 1 else require("pandas", "formula").concat(frames, ignore_index=True)
-        )
-        return joined.iloc[:SAMPLE_ROWS]
+        return _head(stacked(tiles))
 
 
-def _each_frame(
-    function: Callable[[Any], Any], columns: Sequence[str], omit: bool, reader: Reader, first_row: int
+def _head(tile: Tile) -> Tile:
+    return tile.take(range(SAMPLE_ROWS)) if tile.length > SAMPLE_ROWS else tile
+
+
+def _each_tile(
+    function: Callable[[Tile], Any], columns: Sequence[str], omit: bool, reader: Reader, first_row: int
 ) -> list[Any]:
-    return [function(frame) for frame in reader.frames(columns, omit)]
+    return [function(tile) for tile in reader.tiles(columns, omit)]
 
 
-def _first_frames(columns: Sequence[str], omit: bool, reader: Reader, first_row: int) -> list[Any]:
-    frames: list[Any] = []
-    for frame in reader.frames(columns, omit, 16 * SAMPLE_ROWS) if omit or first_row < SAMPLE_ROWS else ():
-        frames.append(frame.iloc[:SAMPLE_ROWS])
-        if sum(map(len, frames)) >= SAMPLE_ROWS:
+def _first_tiles(columns: Sequence[str], omit: bool, reader: Reader, first_row: int) -> list[Tile]:
+    tiles: list[Tile] = []
+    for tile in (
+        reader.tiles(columns, omit, SAMPLE_ROWS * (16 if omit else 1))
+        if omit or first_row < SAMPLE_ROWS
+        else ()
+    ):
+        tiles.append(_head(tile))
+        if sum(each.length for each in tiles) >= SAMPLE_ROWS:
             break
-    return frames
+    return tiles
 
 
-def _argument(factor: Any, context: Mapping[str, Any], state: dict[str, Any], frame: Any) -> np.ndarray:
-    call = _next_call(factor, frame, context, deepcopy(state))
+def _argument(factor: Any, context: Mapping[str, Any], state: dict[str, Any], tile: Tile) -> np.ndarray:
+    call = _next_call(factor, tile, context, deepcopy(state))
     assert call is not None
     return np.asarray(unwrapped(call.data))
 
@@ -172,11 +180,12 @@ _FROM_SUMMARIES: dict[str, Callable[..., dict[str, Any]]] = {
 
 
 def learn_transforms(
-    factor: Any, rows: Complete, sample: Any, context: Mapping[str, Any], state: dict[str, Any]
+    factor: Any, rows: Complete, sample: Tile, context: Mapping[str, Any], state: dict[str, Any]
 ) -> None:
     """Add to `state`, innermost first. A transform that has no summary here gathers its one argument."""
+    rows = rows.reading([factor])
     while call := _next_call(factor, sample, context, state):
-        if isinstance(call.data, dict) or np.shape(call.data)[:1] != (len(sample),):
+        if isinstance(call.data, dict) or np.shape(call.data)[:1] != (sample.length,):
             raise ValueError(f"in the formula's {factor.expr}, {call.name} needs a column")
         argument = partial(_argument, factor, context, deepcopy(state))
         summarised = call.name in _FROM_SUMMARIES and call.name not in context and np.ndim(call.data) == 1
@@ -201,16 +210,17 @@ Seen = tuple[set[Any], list[Any] | None]
 
 
 def as_series(value: Any) -> Any:
-    return require("pandas", "formula").Series(unwrapped(value), copy=False)
+    value, series = unwrapped(value), pandas().Series
+    return value if type(value) is series else series(value, copy=False)
 
 
 def _seen(
-    factors: Sequence[Any], context: Mapping[str, Any], state: dict[str, Any], frame: Any
+    factors: Sequence[Any], context: Mapping[str, Any], state: dict[str, Any], tile: Tile
 ) -> list[Seen]:
-    columns = (as_series(value_of(factor, frame, context, state)) for factor in factors)
+    columns = (as_series(value_of(factor, tile, context, state)) for factor in factors)
     return [
         (
-            set(column.drop_duplicates().dropna().tolist()),
+            set(column.factorize()[1].tolist()),
             column.cat.categories.tolist() if column.dtype == "category" else None,
         )
         for column in columns
@@ -235,7 +245,7 @@ def learn_levels(
     """Each factor's values that occur: in the order of its categorical type, or else sorted."""
     if not factors:
         return {}
-    each = rows.each(partial(_seen, factors, context, state))
+    each = rows.reading(factors).each(partial(_seen, factors, context, state))
     found, levels = map_merge(rows.readers, partial(_shard_seen, each), _merge_seen), {}
     for factor, (seen, order) in zip(factors, found or (), strict=True):
         try:

@@ -1,4 +1,4 @@
-"""Model formulas, through formulaic. They learn from all shards, and each shard makes its own rows."""
+"""A formula, and the design that it makes of a table."""
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpudds.containers.formulas_factors import (
+from gpudds.containers.formulas.factors import (
     as_matrix,
     check_kind,
     check_no_caret,
@@ -17,11 +17,13 @@ from gpudds.containers.formulas_factors import (
     formulaic,
     is_categorical,
     is_expression,
+    is_vector,
     materializer,
     value_of,
 )
-from gpudds.containers.formulas_state import Complete, as_series, learn_levels, learn_transforms
-from gpudds.containers.formulas_tables import Source
+from gpudds.containers.formulas.reading import Tile
+from gpudds.containers.formulas.state import Complete, as_series, learn_levels, learn_transforms
+from gpudds.containers.formulas.tables import Source
 from gpudds.containers.formulas_terms import Coding, Place, Term, column_names, expanded
 from gpudds.containers.frames import check_columns_exist
 from gpudds.containers.observations import Observations
@@ -54,6 +56,17 @@ def _is_offset(term: Any) -> bool:
     if found and len(term.factors) > 1:
         raise ValueError(f"an offset cannot be part of an interaction, as in {term}")
     return found
+
+
+def _products(term: Any, scoped_terms: Any) -> list[tuple[float, list[tuple[Any, bool]]]]:
+    """Each product's scale, and its factors with whether they give up a column."""
+    if scoped_terms is None:
+        return [(1, [(factor, False) for factor in term.factors])]
+    return [
+        (scoped.scale, [(each.factor.factor, bool(each.reduced)) for each in scoped.factors])
+        for scoped in scoped_terms
+        if scoped.factors
+    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,12 +134,14 @@ class Design:
 
     def _with_state(self, factors: Sequence[Any], rows: Complete, simple: bool) -> "Design":
         sample, context, state = rows.sample(), self.context, self.state
-        for factor in filter(is_expression, factors):
-            check_no_caret(factor)
-            learn_transforms(factor, rows, sample, context, state)
-            check_row_by_row(factor, sample, context, state)
-        values = {factor: value_of(factor, sample, context, state) for factor in factors}
-        for factor, value in values.items():
+        values = {}
+        for factor in factors:
+            if is_expression(factor):
+                check_no_caret(factor)
+                learn_transforms(factor, rows, sample, context, state)
+            values[factor] = value = value_of(factor, sample, context, state)
+            if is_expression(factor):
+                check_row_by_row(factor, value, sample, context, state)
             check_kind(factor, value)
         categorical = [factor for factor in factors if is_categorical(values[factor])]
         if odd := [f for f in categorical if f in self.offset_factors]:
@@ -138,9 +153,11 @@ class Design:
         name, width = self.response_factor.expr, as_matrix(values[self.response_factor]).shape[1]
         names = [name] if width == 1 else [f"{name}[{k}]" for k in range(width)]
         design = replace(self, levels=levels, response_names=names)
-        return design if simple else design._with_codings(sample)
+        return (
+            design if simple else design._with_codings(sample, {f for f in factors if is_vector(values[f])})
+        )
 
-    def _spec(self, terms: Sequence[Any], sample: Any) -> Any:
+    def _spec(self, terms: Sequence[Any], sample: Tile) -> Any:
         kind = formulaic("parser.types").Factor.Kind.CATEGORICAL
         own = [factor.expr for factor in _factors(terms) if factor.expr in self.levels]
         spec = formulaic().ModelSpec(
@@ -151,26 +168,36 @@ class Design:
             encoder_state={name: (kind, {"categories": self.levels[name]}) for name in own},
         )
         with warnings.catch_warnings(action="ignore"):  # A level that C() leaves out is an error later on.
-            return self._matrix(spec, sample).model_spec
+            return self._matrix(spec, sample.only(columns_of(_factors(terms), self.columns))).model_spec
 
-    def _coding(self, factor: Any, reduced: bool, spec: Any, sample: Any) -> Coding:
+    def _coding(self, factor: Any, reduced: bool, spec: Any, sample: Tile) -> Coding:
         if state := spec.encoder_state[factor.expr][1].get("contrasts"):
             return Coding.of_category(factor, state, reduced)
-        if not is_expression(factor):
-            return Coding(factor, [factor.expr])
         types = formulaic("parser.types")
         constant = types.Term([types.Factor("1", eval_method="literal")])
         own = self._spec([constant] * reduced + [types.Term([factor])], sample)
         return Coding(factor, own.column_names[reduced:], spec=own)
 
-    def _with_codings(self, sample: Any) -> "Design":
-        """formulaic decides which factors each term has, and which of them give up a column."""
-        spec, levels, products = self._spec(self.terms, sample), dict(self.levels), []
+    def _with_codings(self, sample: Tile, vectors: set[Any]) -> "Design":
+        """formulaic decides which factors each term has, and which of them give up a column.
+
+        It is slow, so it is not asked about products of `vectors` that share no factor with other terms.
+        """
+        mixed = {f for term in self.terms if not vectors.issuperset(term.factors) for f in term.factors}
+        asked = [term for term in self.terms if mixed.intersection(term.factors)]
+        spec: Any = self._spec(asked, sample) if _factors(asked) else None
+        answers = {each.term: each.scoped_terms for each in spec.structure} if spec else {}
+        levels, products = dict(self.levels), []
         numbers: dict[tuple[Any, bool], int] = {}
-        for scoped in (each for term in spec.structure for each in term.scoped_terms if each.factors):
-            keys = [(each.factor.factor, bool(each.reduced)) for each in scoped.factors]
-            products.append(Term(scoped.scale, [numbers.setdefault(key, len(numbers)) for key in keys]))
-        codings = [self._coding(*key, spec, sample) for key in numbers]
+        for term in (term for term in self.terms if term.degree):
+            for scale, keys in _products(term, answers.get(term)):
+                products.append(Term(scale, [numbers.setdefault(key, len(numbers)) for key in keys]))
+        codings = [
+            Coding(factor, [factor.expr])
+            if factor in vectors
+            else self._coding(factor, reduced, spec, sample)
+            for factor, reduced in numbers
+        ]
         for coding in codings:  # C() may have been given its own levels, and hashed() has no use for any.
             if coding.contrasts is None:
                 levels.pop(coding.factor.expr, None)
@@ -178,16 +205,16 @@ class Design:
                 levels[coding.factor.expr] = spec.encoder_state[coding.factor.expr][1]["categories"]
         return replace(self, codings=codings, products=products, levels=levels)
 
-    def _matrix(self, spec: Any, frame: Any) -> Any:
+    def _matrix(self, spec: Any, tile: Tile) -> Any:
         try:
             with np.errstate(all="ignore"):
-                return materializer(frame, self.context).get_model_matrix(spec)
+                return materializer(tile, self.context).get_model_matrix(spec)
         except formulaic("errors").FormulaicError as error:
             raise ValueError(f"the formula does not fit the data: {error}") from error
 
-    def _codes(self, factor: Any, frame: Any) -> np.ndarray:
+    def _codes(self, factor: Any, tile: Tile) -> np.ndarray:
         """Each row's position among the factor's levels."""
-        values = as_series(value_of(factor, frame, self.context, self.state))
+        values = as_series(value_of(factor, tile, self.context, self.state))
         (codes, seen), levels = values.factorize(use_na_sentinel=False), self.levels[factor.expr]
         positions = {level: position for position, level in enumerate(levels)}
         if unseen := sorted(set(seen := seen.tolist()).difference(positions), key=str):
@@ -197,23 +224,24 @@ class Design:
             )
         return np.array([positions[level] for level in seen], np.float64)[codes]
 
-    def _stored(self, coding: Coding, frame: Any) -> np.ndarray:
+    def _stored(self, coding: Coding, tile: Tile) -> np.ndarray:
         if coding.contrasts is not None:
-            return self._codes(coding.factor, frame)
+            return self._codes(coding.factor, tile)
         if coding.spec is not None:
-            return np.asarray(self._matrix(coding.spec, frame).__wrapped__, np.float64)[:, -coding.stored :]
-        if is_categorical(column := frame[coding.factor.expr]):
-            raise TypeError(f"column {coding.factor.expr!r} was numeric in the fit, but holds {column.dtype}")
-        return column.to_numpy(np.float64)
+            return np.asarray(self._matrix(coding.spec, tile).__wrapped__, np.float64)[:, -coding.stored :]
+        if is_categorical(value := value_of(coding.factor, tile, self.context, self.state)):
+            what = coding.factor.expr if is_expression(coding.factor) else f"column {coding.factor.expr!r}"
+            raise TypeError(f"{what} was numeric in the fit, but holds {value.dtype}")
+        return np.asarray(value, np.float64)
 
-    def _stored_rows(self, codings: Sequence[Coding], frame: Any) -> np.ndarray:
-        return np.vstack([self._stored(coding, frame).T for coding in codings]).T
+    def _stored_rows(self, codings: Sequence[Coding], tile: Tile) -> np.ndarray:
+        return np.vstack([self._stored(coding, tile).T for coding in codings]).T
 
-    def _factor_rows(self, factors: Sequence[Any], frame: Any) -> np.ndarray:
+    def _factor_rows(self, factors: Sequence[Any], tile: Tile) -> np.ndarray:
         columns = [
-            self._codes(factor, frame) != 0
+            self._codes(factor, tile) != 0
             if factor.expr in self.levels
-            else as_matrix(value_of(factor, frame, self.context, self.state))
+            else as_matrix(value_of(factor, tile, self.context, self.state))
             for factor in factors
         ]
         return np.column_stack(columns).astype(np.float64, copy=False)
