@@ -5,7 +5,6 @@ import cupy
 from gpudds_kernels.arrays import Array
 from gpudds_kernels.cuda import compiler as gpu
 from gpudds_kernels.cuda.launch import Pointer, ceil_div, kernel, multiprocessors
-from gpudds_kernels.cuda.like_numpy import cumsum
 from gpudds_kernels.cuda.partials import add_partials
 
 THREADS = 128
@@ -57,8 +56,3 @@ def column_sums(x: Array, origin: Array | None, skip_nan: bool) -> Array:
         blocks = ceil_div(groups * columns, THREADS)
         sum_groups.launch(blocks, x, *strides, rows, columns, groups, origin, int(skip_nan), partials)
         return add_partials(partials).reshape(3, columns)
-
-
-def add_down(x: Array) -> None:
-    with x.device:
-        x[...] = cumsum(x, axis=0, dtype=x.dtype)

@@ -80,7 +80,7 @@ def _optional(values: Array | None, stand_in: Array) -> tuple[Array, int]:
 
 
 def _plain_sums(
-    x: Array, origin: np.ndarray, coef: np.ndarray, response: Response, model: Model
+    x: Array, origin: np.ndarray, coef: np.ndarray, response: Response, model: Model, informed: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
     (n, p), y = x.shape, response.y
     blocks = min(ceil_div(n, THREADS), BLOCKS_PER_MULTIPROCESSOR * multiprocessors(x.device.id))
@@ -96,7 +96,8 @@ def _plain_sums(
     gram, sums = np.zeros((p + 2, p + 2)), add_partials(totals).get()
     gram[p:, p:] = sums[[[0, 1], [1, 2]]]
     if p:
-        gram[p, :p], gram[:p, :p] = shifted_gram(x, origin, working)
+        if informed:
+            gram[p, :p], gram[:p, :p] = shifted_gram(x, origin, working)
         gram[p + 1, :p] = add_partials(scores).get()
         gram[:p, p:] = gram[p:, :p].T
     return gram, np.array([sums[3] if sums[3] < np.inf else np.inf, sums[4]])
@@ -117,6 +118,14 @@ def scoring_sums(
             with np.errstate(all="ignore"):
                 gram, totals = gram + part[0], totals + part[1]
         return np.delete(np.delete(gram, k, axis=0), k, axis=1), totals
+
+
+def score_sums(
+    x: Array, origin: np.ndarray, coef: np.ndarray, response: Response, model: Model
+) -> tuple[np.ndarray, np.ndarray]:
+    with x.device:
+        gram, totals = _plain_sums(x, origin, coef, response, model, informed=False)
+        return gram[-1:], totals
 
 
 def add_predictor(x: Array, origin: np.ndarray, coef: np.ndarray, out: Array) -> None:
