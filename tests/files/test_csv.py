@@ -1,6 +1,9 @@
+import gzip
+
 import pytest
 
 import gpudds as gd
+from gpudds.containers.files import csv_plain
 
 pytest.importorskip("duckdb")
 
@@ -8,8 +11,12 @@ CLEAN = "id,zip,x\n1800000000000000001,007,1.5\n1800000000000000002,120,-2.25\n"
 VALUES = {"id": [1800000000000000001, 1800000000000000002], "zip": ["007", "120"], "x": [1.5, -2.25]}
 
 
-@pytest.fixture
-def read(tmp_path):
+@pytest.fixture(params=["Arrow where it can", "DuckDB"])
+def read(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(csv_plain, "BLOCK_BYTES", 16)
+    if request.param == "DuckDB":
+        monkeypatch.setattr(csv_plain, "open_plain", lambda *arguments: None)
+
     def read(text, **options):
         (path := tmp_path / "it's [a] *.csv").write_bytes(text.encode())
         return gd.read_csv(path, **options).to_arrow().to_pydict()
@@ -79,7 +86,8 @@ def test_what_is_not_in_doubt(read):
         read('a,b\n"1,200",x\n"1,20",y\n', thousands=",")
 
 
-def test_a_type_that_changes_late(read):
+def test_a_type_that_changes_late(read, monkeypatch):
+    monkeypatch.setattr(csv_plain, "BLOCK_BYTES", 1 << 14)
     head = "a,b\n" + "1,2\n" * 30_000
     assert read(head + "1,2.5\n")["b"][-1] == 2.5
     assert read(head + f"1,{2**64 - 1}\n")["b"][-1] == 2**64 - 1
@@ -88,6 +96,39 @@ def test_a_type_that_changes_late(read):
     with pytest.raises(gd.FileError, match="row 30000"):
         read(head + "1,1800000000000000001.0\n")
     assert read(head + "1,oops\n", dtypes={"b": "string"})["b"][-2:] == ["2", "oops"]
+
+
+LATE = "n,x,s\n" + "1,0.5,a\n" * 30
+
+
+@pytest.mark.parametrize(
+    ("line", "last"),
+    [
+        ("007,1,b", ["007", 1, "b"]),
+        (' 007,NA,"b, ""c""\nd"', ["007", None, 'b, "c"\nd']),
+        ('"007",, NA ', ["007", None, "NA"]),
+        ("+2, nan,\u00a0", [2, None, None]),
+        ('2.5,1e300,5" disk', [2.5, 1e300, '5" disk']),
+        (",,", [1, 0.5, "a"]),
+        ("NA,NA,", [None, None, None]),
+    ],
+)
+def test_odd_values_after_the_first_rows(read, line, last):
+    assert [column[-1] for column in read(f"{LATE}{line}\n").values()] == last
+
+
+@pytest.mark.parametrize("line", ["0x1F,1,b", "1,0.5%,b", '1,"1"2,b', '1,1,"b\n2,2,c\n3,3,"d"', '1,1,"b'])
+def test_bad_values_after_the_first_rows(read, line):
+    with pytest.raises(gd.FileError, match=r"\.csv"):
+        read(f"{LATE}{line}\n")
+
+
+def test_plain_files_need_no_second_reader(tmp_path, monkeypatch):
+    monkeypatch.setattr("gpudds.containers.files.csv_fields.query", None)
+    (tmp_path / "1.csv").write_text('title\n"n";"x";"s"\n1;0,5;"a;b"\nNA;1;c\n')
+    (tmp_path / "2.csv.gz").write_bytes(gzip.compress(b"title\r\nx;n;s\r\n2;2,5;d\r\n3;4;e"))
+    frame = gd.read_csv(tmp_path / "*", skip_rows=1, decimal=",", columns=["x", "n"])
+    assert frame.to_arrow().to_pydict() == {"x": [0.5, 1, 2, 3], "n": [1, None, 2.5, 4]}
 
 
 @pytest.mark.parametrize("text", ["", "1,2\n3,4\n", "a,b\n1,2\n3\n4,5\n", "a,b\n1,2\n3,4,5\n6,7,8\n9,9,9\n"])

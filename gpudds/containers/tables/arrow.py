@@ -69,6 +69,17 @@ def is_ordered_category(kind: Any) -> bool:
     return pa.types.is_dictionary(kind) and kind.ordered
 
 
+def one_array(column: Any) -> Any:
+    if isinstance(column, pa.Array):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def own_values(array: Any, dtype: Any, extra: int = 0) -> np.ndarray:
+    """A view of an array's values, or of its text's offsets. Those of its nulls may be anything."""
+    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array) + extra)[array.offset :]
+
+
 def decoded_type(kind: Any) -> Any:
     return kind.value_type if pa.types.is_dictionary(kind) else kind
 

@@ -267,7 +267,7 @@ class DFrame(HasParts, Distributed):
 
     def groupby(self, keys: str | Sequence[str]) -> groupby.GroupBy:
         arrow.check_distinct(names := self._checked(keys))
-        return groupby.GroupBy(self.sharded, self._kinds, names, partial(_of_table, self.library, None))
+        return groupby.GroupBy(self.sharded, self._kinds, names, partial(of_table, self.library, None))
 
     def describe(self) -> Any:
         """A table with a row for each column: its type, count, missing, mean, std, min and max."""
@@ -352,7 +352,8 @@ def _of_distributed(columns: Mapping[Any, Any], leader: Any) -> DFrame:
     return DFrame(_by_rows(leader), {}).assign(**dict(zip(names, columns.values(), strict=True)))
 
 
-def _of_table(library: str, shards: Shards, table: Any) -> DFrame:
+def of_table(library: str, shards: Shards, table: Any) -> DFrame:
+    """A frame of an Arrow table whose types are plain."""
     backend = current_backend()
     sizes = shard_sizes(shards, table.num_rows, table.num_rows * table.num_columns, backend.workers)
     pieces = [table] if len(sizes) == 1 else [table.slice(s.start, s.stop - s.start) for s in spans(sizes)]
@@ -373,7 +374,7 @@ def dframe(table: Any, shards: Shards = None) -> DFrame:
         table.sharded.check_current()
         return table if shards is None else table.repartition(shards)
     data, library = arrow.to_table(table)
-    return _of_table(library, shards, data)
+    return of_table(library, shards, data)
 
 
 def _joined(schema: Any, library: str, shards: Sequence[Rows]) -> Any:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpudds.containers.tables.arrow import decoded, missing_as_null, pa, pc
+from gpudds.containers.tables.arrow import decoded, missing_as_null, one_array, own_values, pa, pc
 from gpudds.containers.tables.vectors import NO_CODES, plain_dtypes
 from gpudds_kernels.dispatch import kernels_on
 from gpudds_kernels.resampling import factorize
@@ -40,11 +40,6 @@ def _of_labels(labels: np.ndarray) -> Groups:
     return Groups(*kernels_on("cpu", "keys").tally(labels, least, most - least + 1))
 
 
-def _fixed_width(array: Any, dtype: Any, extra: int = 0) -> np.ndarray:
-    """An array's own values, or a text array's offsets. Those of its nulls may be anything."""
-    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array) + extra)[array.offset :]
-
-
 def _of_any_type(array: Any) -> Groups:
     return _of_labels(pc.dictionary_encode(array, null_encoding="encode").indices.to_numpy())
 
@@ -52,7 +47,7 @@ def _of_any_type(array: Any) -> Groups:
 def _of_text(array: Any) -> Groups:
     kernels, offsets = (
         kernels_on("cpu", "keys"),
-        np.require(_fixed_width(array, np.int64, 1), requirements="A"),
+        np.require(own_values(array, np.int64, 1), requirements="A"),
     )
     data = np.frombuffer(array.buffers()[2] or b"", np.uint8)
     labels, certain = kernels.fingerprints(offsets, data)
@@ -71,7 +66,7 @@ def _of_key(array: Any) -> Groups:
     if pa.types.is_large_string(kind) or pa.types.is_large_binary(kind):
         groups = _of_text(array)
     elif kind.id in plain_dtypes() or (pa.types.is_temporal(kind) and kind.byte_width <= 8):
-        groups = _of_labels(_fixed_width(array, f"i{kind.byte_width}"))
+        groups = _of_labels(own_values(array, f"i{kind.byte_width}"))
     else:
         return _of_any_type(array)
     if not array.null_count:
@@ -84,9 +79,7 @@ def _key(column: Any) -> Any:
     if pa.types.is_floating(column.type):
         column = missing_as_null(pa.chunked_array([column]) if isinstance(column, pa.Array) else column)
         column = pc.add(column, pa.scalar(0, column.type))
-    if isinstance(column, pa.Array):
-        return column
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return one_array(column)
 
 
 def grouped_by(columns: Sequence[Any]) -> tuple[Groups, list[Any]]:
