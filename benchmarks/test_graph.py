@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 import gpudds as gd
+from benchmarks.sweep.graphs import skewed
 from tests.graph.support import from_edges, grid, path
 
 DAMPING, TOL = 0.85, 1e-10
@@ -18,15 +19,6 @@ def uniform(n, edges, weighted=False):
     matrix = from_edges(n, *rng.integers(0, n, (2, edges)))
     matrix.data[:] = rng.random(matrix.nnz) if weighted else 1
     return matrix
-
-
-def skewed(n, edges):
-    """Power-law degrees, and edges mostly between nearby vertices, as on the web. It mixes slowly."""
-    rng = np.random.default_rng(0)
-    sources = rng.permutation(n)[(n * rng.random(edges) ** 2).astype(int)]
-    nearby = (sources + rng.integers(-500, 500, edges)) % n
-    popular = rng.permutation(n)[(n * rng.random(edges) ** 4).astype(int)]
-    return from_edges(n, sources, np.where(rng.random(edges) < 0.9, nearby, popular))
 
 
 GRAPHS = {

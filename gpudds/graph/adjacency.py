@@ -1,15 +1,13 @@
-"""Check a caller's adjacency matrix, shard it by source vertex, and lay per-vertex values out beside it."""
+"""Check a caller's adjacency matrix, and shard it by source vertex."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpudds.bsp.mapping import map_keep, map_merge
-from gpudds.bsp.running import part_maker
 from gpudds.containers import layout
 from gpudds.containers.conversion import like_input, local_data
 from gpudds.containers.creation import asarray
@@ -19,98 +17,21 @@ from gpudds.containers.frames import is_frame
 from gpudds.containers.pieces import HasParts
 from gpudds.containers.sparse import shards as csr_shards
 from gpudds.containers.sparse.array import SparseArray
+from gpudds.graph.shards import Graph, check_aligned, joined_rows, labels_of
 from gpudds.runtime.backend import Backend, Task
 from gpudds.runtime.selection import current_backend, inline_backend
-from gpudds.runtime.sharded import Distributed, Sharded, contiguous_owners
+from gpudds.runtime.sharded import Sharded, contiguous_owners
 from gpudds.runtime.sparse_tiles import as_csr
 from gpudds.runtime.tiles import as_array, tiles
 from gpudds.runtime.worker import current_device
 from gpudds_kernels.arrays import KERNEL_DTYPES, device_of, is_cuda, namespace, to_host
 from gpudds_kernels.csr import Csr
-from gpudds_kernels.graph_operations import interleaved
-from gpudds_kernels.sparse_operations import transposed
 
 LEAST_SHARD_WORK = 1 << 19
 """With fewer edges and vertices than this each, two workers spend longer on barriers than they save."""
 
 WEIGHTS_AT_ONCE = {"cpu": 1 << 15, "cuda": 1 << 40}
 """So that the second of two passes over them finds them in the cache."""
-
-
-@dataclass(frozen=True, eq=False)
-class Graph(Distributed):
-    """Shards of `Csr` rows, one at most on a worker: each vertex's outgoing edges, with checked weights."""
-
-    sharded: Sharded
-    dtype: np.dtype
-    order: int
-    """The number of vertices."""
-    edges: int
-    lightest: float
-    heaviest: float
-    labels: Any
-    """The vertices' names, if a pandas table gave them any."""
-
-    def beside(self, name: str, values: Any) -> DArray:
-        """An array with a row for each vertex, in this graph's layout."""
-        home, labels = self.sharded, _labels(values)
-        if isinstance(values, HasParts) or is_dask_array(values) or csr_shards.is_sparse_matrix(values):
-            values = asarray(values)
-        x = values if isinstance(values, DArray) else as_array(local_data(values)[0])
-        if isinstance(x, SparseArray) or x.dtype.kind not in "biuf":
-            raise TypeError(f"{name} must be a dense array of real numbers, not {x!r}")
-        if len(x) != self.order:
-            raise ValueError(f"{name} has {len(x)} rows, but the graph has {self.order} vertices")
-        if labels is not None:
-            own = np.arange(self.order) if self.labels is None else self.labels
-            _check_aligned(f"{name} and the graph", labels, own)
-        if isinstance(x, DArray):
-            x.sharded.check_current()
-            if x.sharded.backend is home.backend:
-                if (x.axis, x.shard_sizes, x.sharded.owners) == (0, home.sizes, home.owners):
-                    return x
-                return DArray(layout.reshard(x.sharded, x.axis, 0, home.sizes), x.shape, x.dtype)
-            x = x.collect()
-        return DArray(layout.scatter(home.backend, x, home.sizes, 0, resident=False), x.shape, x.dtype)
-
-    def gathered(self) -> "Graph":
-        """The same graph, on one worker."""
-        home = self.sharded
-        refs = home.backend.keep([Task(0, csr_shards.stacked, home.refs)])
-        return replace(self, sharded=Sharded(home.backend, refs, (self.order,), (0,)))
-
-    def both_ways(self) -> "Graph":
-        """This graph's edges and their reversals. A pair of vertices may then have two."""
-        own = self.sharded
-        turned = csr_shards.reshard(own, own.sizes, turn=True).refs if len(own.refs) > 1 else ()
-        tasks = [Task(k, _with_reversals, (ref, *turned[k : k + 1])) for k, ref in enumerate(own.refs)]
-        return replace(self, sharded=replace(own, refs=own.backend.keep(tasks)), edges=2 * self.edges)
-
-
-def _labels(data: Any) -> Any:
-    index = getattr(data, "index", None)
-    return index if hasattr(index, "isin") else None
-
-
-def _check_aligned(what: str, labels: Any, others: Any) -> None:
-    """Vertices are matched by position, so a label must not stand at two."""
-    for label in labels[(np.asarray(labels) != np.asarray(others)) & labels.isin(others)][:1].tolist():
-        raise ValueError(f"{what} have the vertex {label!r} in different places; reindex one of them")
-
-
-def _joined(order: int, dtype: np.dtype, shards: Sequence[Any]) -> Csr:
-    return csr_shards.stacked(*shards or [Csr.zeros((0, order), dtype)])
-
-
-@part_maker.register
-def _part_maker(graph: Graph) -> Callable[[Sequence[Any]], Csr]:
-    return partial(_joined, graph.order, graph.dtype)
-
-
-def _with_reversals(shard: Any, turned: Csr | None = None) -> Csr:
-    """The only shard of a graph needs no `turned`."""
-    rows = as_csr(shard)
-    return interleaved(rows, transposed(rows) if turned is None else turned)
 
 
 def _compressed(dtype: np.dtype, shard: Any, start: int) -> Csr:
@@ -120,7 +41,7 @@ def _compressed(dtype: np.dtype, shard: Any, start: int) -> Csr:
         rows, columns = xp.divmod(xp.flatnonzero(tile != 0), tile.shape[1])  # Far quicker than `nonzero`.
         indptr = xp.searchsorted(rows, xp.arange(len(tile) + 1))
         pieces.append(Csr(tile[rows, columns].astype(dtype), columns.astype(np.int32), indptr, tile.shape[1]))
-    return _joined(shard.shape[1], dtype, pieces)
+    return joined_rows(shard.shape[1], dtype, pieces)
 
 
 def _check_square(shape: Sequence[int]) -> None:
@@ -146,7 +67,7 @@ def _backend_for(data: Any, count: int) -> Backend:
     return inline_backend(device_of(data)) if count == 1 and not backend.shares_memory else backend
 
 
-def _check_weights(dtype: np.dtype) -> np.dtype:
+def _weight_type(dtype: np.dtype) -> np.dtype:
     if dtype.kind not in "biuf":
         raise TypeError(f"the adjacency matrix must hold real weights, not {dtype}")
     return dtype if dtype in KERNEL_DTYPES else np.dtype(np.float64)
@@ -160,11 +81,8 @@ def _sparse_rows(adjacency: Any, either_way: bool, least_work: int) -> tuple[Sha
         turned = either_way and adjacency.format == "csc"
         rows = csr_shards.local_rows(adjacency, int(turned))
         count = max(min((rows.nnz + len(rows)) // least_work, workers, len(rows)), 1)
-        return (
-            csr_shards.scatter(_backend_for(rows, count), rows, _even_work(rows, count)),
-            rows.dtype,
-            turned,
-        )
+        sharded = csr_shards.scatter(_backend_for(rows, count), rows, _even_work(rows, count))
+        return sharded, rows.dtype, turned
     if isinstance(adjacency, DArray | HasParts) or is_dask_array(adjacency):
         x = adjacency if isinstance(adjacency, DArray) else asarray(adjacency)
         x.sharded.check_current()
@@ -178,7 +96,7 @@ def _sparse_rows(adjacency: Any, either_way: bool, least_work: int) -> tuple[Sha
         _check_square(x.shape)
         sizes = layout.shard_sizes(None, len(x), x.size // 8, workers)
         sharded = layout.scatter(_backend_for(x, len(sizes)), x, sizes, 0, resident=False)
-    dtype = _check_weights(x.dtype)
+    dtype = _weight_type(x.dtype)
     return map_keep(sharded, partial(_compressed, dtype)), dtype, False
 
 
@@ -227,8 +145,8 @@ def as_graph(
     """
     least_work = lightness * LEAST_SHARD_WORK
     sharded, dtype, turned = _sparse_rows(adjacency, either_way, least_work)
-    if (labels := _labels(adjacency)) is not None:
-        _check_aligned("the adjacency matrix's rows and columns", labels, adjacency.columns)
+    if (labels := labels_of(adjacency)) is not None:
+        check_aligned("the adjacency matrix's rows and columns", labels, adjacency.columns)
     csr_shards.check_width(order := sum(sharded.sizes))
     sharded = _one_for_each_worker(sharded)
     edges, lightest, heaviest, fault = map_merge(sharded, partial(_survey, signed, turned), _merged)

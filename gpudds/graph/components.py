@@ -19,7 +19,8 @@ from gpudds_kernels.graph_operations import (
     taken,
 )
 
-LIGHTNESS = 1
+LIGHTNESS = 8
+"""Joining the workers' pieces takes as long as finding them, unless the graph is very large."""
 
 Links = tuple[Array, Array, int]
 """Two arrays of vertices, each of which is connected to its partner in the other, and the graph's order."""

@@ -14,8 +14,9 @@ from gpudds.bsp.packing import wrap
 from gpudds.bsp.peer import Peer
 from gpudds.bsp.running import Run, part_maker, run, run_alone
 from gpudds.bsp.trace import Trace
-from gpudds.graph.adjacency import Graph, as_graph, like_adjacency
+from gpudds.graph.adjacency import as_graph, like_adjacency
 from gpudds.graph.partition import Partition
+from gpudds.graph.shards import Graph
 from gpudds.graph.vertices import Fold, Vertices
 from gpudds.runtime.arguments import checked_choice, checked_flag, checked_integer
 from gpudds.runtime.backend import Task

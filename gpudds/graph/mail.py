@@ -11,7 +11,7 @@ from gpudds_kernels.arrays import Array, namespace
 from gpudds_kernels.sparse_operations import entry_rows
 
 Batch = tuple[Array, Array]
-"""Sorted int32 positions among the receiving peer's vertices, and a message for each."""
+"""int32 positions among the receiving peer's vertices, and a message for each."""
 
 Letters = tuple[Array | None, list[Array], list[Batch]]
 """From one peer to another. The first item is the positions at which the sender's edges end, and is sent only
@@ -20,16 +20,24 @@ once; the second has the messages for all of those, and the third any others."""
 
 def _by_column(function: Callable[[Array], Array], values: Array) -> Array:
     """Apply a function of contiguous vectors to a vector, or to each column of a matrix."""
+    if values.ndim == 1 and values.flags.c_contiguous:
+        return function(values)
     xp = namespace(values)
     if values.ndim == 1:
         return function(xp.ascontiguousarray(values))
     return xp.stack([function(xp.ascontiguousarray(column)) for column in values.T], axis=1)
 
 
+def _joined(batches: Sequence[Batch]) -> Batch:
+    if len(batches) == 1:
+        return batches[0]
+    keys, values = map(namespace(batches[0][0]).concatenate, zip(*batches, strict=True))
+    return keys, values
+
+
 def _in_order(batches: Sequence[Batch], how: int | None, bound: int) -> Batch:
-    """Several batches, which need not be sorted, as one. With `how`, a receiver's messages become one."""
-    xp = namespace(batches[0][0])
-    keys, values = batches[0] if len(batches) == 1 else map(xp.concatenate, zip(*batches, strict=True))
+    """Several batches as one, by rising receiver. With `how`, a receiver's messages become one."""
+    xp, (keys, values) = namespace(batches[0][0]), _joined(batches)
     if (keys[1:] > keys[:-1]).all():
         return keys, values
     if how is not None and bound <= kernels.TABLE_PER_KEY * len(keys):
@@ -63,7 +71,10 @@ class Inbox:
     def __init__(
         self, part: Partition, how: int | None, form: np.ndarray, whole: list[Array], batches: list[Batch]
     ) -> None:
-        """`whole` holds the peer's own messages along all edges, with an item for every vertex."""
+        """`whole` holds the peer's own messages along all edges, with an item for every vertex.
+
+        No receiver comes twice in a batch, unless there is nothing else, or no `how`.
+        """
         self._part, self._how, self._form, self._whole = part, how, form, whole
         self._batches = [(places, values.astype(form.dtype, copy=False)) for places, values in batches]
 
@@ -85,13 +96,16 @@ class Inbox:
         xp, how, form, batches = self._part.xp, self._how, self._form, self._batches
         if how is None:
             raise ValueError("with combiner=None a vertex may have many messages; read them from `inbox`")
-        whole = self._whole
+        whole, count = self._whole, self._part.count
+        if len(batches) == 1 and not whole:
+            [(places, values)] = batches
+            return _by_column(lambda each: kernels.folded_groups(each, places, count, how), values)
         if len(whole) == 1 and whole[0].dtype == form.dtype:
             out = whole[0]
             if not batches:
                 return out
         else:
-            out = xp.full((self._part.count, *form.shape[1:]), kernels.neutral(how, form.dtype), form.dtype)
+            out = xp.full((count, *form.shape[1:]), kernels.neutral(how, form.dtype), form.dtype)
             places = self._own_places() if whole else None
             batches = [*((places, each[places].astype(form.dtype)) for each in whole), *batches]
         columns = [out] if out.ndim == 1 else [xp.ascontiguousarray(column) for column in out.T]
@@ -172,6 +186,13 @@ class Post:
         self._introduced |= bool(self._whole)
         return letters
 
+    def deliver_alone(self) -> Inbox:
+        """With no other peers, messages need no sorting by owner."""
+        batches = self._addressed
+        if batches:
+            batches = [_in_order(batches, self._how, self._part.order) if self._whole else _joined(batches)]
+        return self._inbox(self.form, batches)
+
     def deliver(self, incoming: Sequence[Letters], forms: Sequence[Any]) -> Inbox:
         """Take every peer's letters and `form`, by rank, and start the next superstep."""
         batches, form = [], None
@@ -182,6 +203,9 @@ class Post:
         for theirs in forms:
             if theirs is not None:
                 form = theirs if form is None else _common_form(form, theirs)
+        return self._inbox(form, batches)
+
+    def _inbox(self, form: np.ndarray | None, batches: list[Batch]) -> Inbox:
         self._last_form = self._last_form if form is None else form
         inbox = Inbox(self._part, self._how, self._last_form, self._whole, batches)
         self._start_superstep()

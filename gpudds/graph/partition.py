@@ -40,8 +40,6 @@ class Partition:
 
     def by_owner(self, vertices: Array) -> list[slice]:
         """Each peer's run of some sorted vertices."""
-        if len(self.starts) == 1:
-            return [slice(0, len(vertices))]
         cuts = self.xp.searchsorted(vertices, self.xp.asarray(self._bounds, np.int32))
         return [slice(*ends) for ends in pairwise(cuts.tolist())]
 

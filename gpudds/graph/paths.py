@@ -1,8 +1,8 @@
 """Shortest paths, for which each worker searches its own edges, and tells the others what came nearer."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from gpudds_kernels.graph_operations import NO_VERTEX, Search, least_before, on_
 NO_PREDECESSOR = -9999
 """As in SciPy."""
 
-LIGHTNESS = 8
+LIGHTNESS = 16
+"""A search visits each edge once and meets many barriers, so only a very large graph is worth sharing."""
 
 SETTLES_PER_SUPERSTEP = 8000
 """About as many vertices as a worker settles in the time that a superstep's barrier and messages take."""
@@ -79,7 +80,8 @@ def _search_together(v: Vertices, own: Search, stride: float, limit: float, most
         )
 
 
-class _Paths(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Paths:
     """A routine. It leaves the values ("distance", k) and ("predecessor", k) for each group of sources."""
 
     groups: np.ndarray
@@ -117,7 +119,7 @@ class _Paths(NamedTuple):
             )
         distances = part.own_part(own.distances)
         if self.limit < np.inf:
-            distances[distances > self.limit] = np.inf
+            distances[(distances > self.limit) & (distances < np.inf)] = np.inf
         return distances
 
     def _least_before(self, v: Vertices, distances: Array, depths: Array) -> Array:
@@ -142,7 +144,7 @@ class _Paths(NamedTuple):
         if (v.peer.allreduce(lacking) if v.peer.size > 1 else lacking) > len(sources):
             # Edges that add nothing to the distance could lead round in a circle, so count edges instead.
             used = on_shortest_paths(part.edges, part.own.start, self.unweighted, table)
-            counting = self._replace(unweighted=False, limit=np.inf)
+            counting = replace(self, unweighted=False, limit=np.inf)
             hops = counting._distances(v, part.edges.with_data(xp.where(used, 1.0, np.inf)), sources)
             found = self._least_before(v, table, v.at_slots(hops))
         return xp.where(found == NO_VERTEX, np.int32(NO_PREDECESSOR), found)

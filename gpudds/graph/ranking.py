@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gpudds.graph.adjacency import Graph, as_graph, like_adjacency
+from gpudds.graph.adjacency import as_graph, like_adjacency
 from gpudds.graph.engine import not_converged, run_routine
+from gpudds.graph.shards import Graph
 from gpudds.graph.vertices import Vertices
 from gpudds.runtime.arguments import checked_flag, checked_integer, checked_number
 from gpudds_kernels.arrays import Array

@@ -1,6 +1,7 @@
 """What a vertex program sees: one worker's vertices, as whole arrays."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from types import ModuleType
 from typing import Any
 
@@ -19,6 +20,7 @@ from gpudds_kernels.sparse_operations import entry_rows, lengths, totals
 Fold = Callable[[Any, Any], Any]
 
 
+@cache
 def _message_type(dtype: np.dtype) -> np.dtype:
     return np.dtype(np.int64 if np.can_cast(dtype, np.int64) else np.float64)
 
@@ -50,7 +52,7 @@ class Vertices:
         """By name, each aggregator's result from the previous superstep."""
         like = np.empty(0) if isinstance(values, dict) else values
         self._post = Post(part, how, np.empty((0, *like.shape[1:]), _message_type(like.dtype)))
-        self._inbox = self._post.deliver([], [])
+        self._inbox = self._post.deliver_alone()
         # Each of these is flags, or one flag for all, so that a quiet superstep takes no time per vertex.
         self._stayed: Any = True
         self._halting: Any = False
@@ -137,7 +139,7 @@ class Vertices:
         return array.astype(_message_type(array.dtype), copy=copy)
 
     def _per_edge(self, name: str, items: Any) -> Array:
-        if items is vars(self).get("weights") and not is_cuda(items):
+        if items is vars(self).get("weights") and self.xp is np:
             return self.partition.rows.data
         array = self._rows(name, items, self.partition.rows.nnz, "edges on this worker")
         if array.ndim != 1:
@@ -254,8 +256,18 @@ class Vertices:
             self._stayed = self.active & self.xp.logical_not(self._halting)
         awake = self._stayed and len(self) > 0 if isinstance(self._stayed, bool) else bool(self._stayed.any())
         self._halting = False
-        notice, self._contributions = (awake or post.sent, post.form, self._contributions), {}
-        peer, outgoing = self.peer, post.outgoing()
+        busy, contributions, self._contributions = awake or post.sent, self._contributions, {}
+        if self.peer.size > 1:
+            busy = self._trade(busy, contributions)
+        else:
+            self.peer.sync()
+            self._inbox, self.aggregated = post.deliver_alone(), self._aggregated([contributions])
+        self.superstep += 1
+        return busy
+
+    def _trade(self, busy: bool, contributions: dict[str, Any]) -> bool:
+        peer, post = self.peer, self._post
+        notice, outgoing = (busy, post.form, contributions), post.outgoing()
         for rank, letters in enumerate(outgoing):
             if rank != peer.rank:
                 peer.send(rank, notice)
@@ -264,10 +276,9 @@ class Vertices:
         notices, incoming = peer.messages[::2], peer.messages[1::2]
         notices.insert(peer.rank, notice)
         incoming.insert(peer.rank, outgoing[peer.rank])
-        busy, forms, contributions = zip(*notices, strict=True)
-        self._inbox, self.aggregated = post.deliver(incoming, forms), self._aggregated(list(contributions))
-        self.superstep += 1
-        return any(busy)
+        flags, forms, given = zip(*notices, strict=True)
+        self._inbox, self.aggregated = post.deliver(incoming, forms), self._aggregated(list(given))
+        return any(flags)
 
     def relay(self, values: Array, times: Array | None) -> Array:
         """A whole superstep, in which every vertex sends its float64 value. Returns the sums that arrive."""

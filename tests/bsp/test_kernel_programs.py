@@ -9,7 +9,8 @@ import pytest
 import gpudds as gd
 from examples import compaction, matrix_product, radix_sort, run_length, sample_sort, stencil
 from gpudds.bsp.kernels import temporaries
-from gpudds_kernels.cpu import scatter
+from gpudds_kernels.cpu import scatter, supersteps
+from gpudds_kernels.supersteps import Source
 from tests.bsp import uncompiled
 from tests.bsp.generated import check_generated
 from tests.bsp.reference import function_from, interpret
@@ -85,7 +86,9 @@ def test_the_manual_and_the_scripts_run(plain, tmp_path, capsys):
             assert capsys.readouterr().out.startswith("[")
 
 
-def test_results_do_not_depend_on_the_workers():
+def test_results_do_not_depend_on_the_workers(monkeypatch):
+    monkeypatch.setattr(supersteps, "LEAST_SECONDS_EACH", 1e-9)
+
     @gd.bsp.kernel
     def program(t, x, sums, winners):
         winner = -1.0
@@ -162,6 +165,17 @@ def test_reductions_of_no_threads_and_of_nan(plain):
     assert program.spawn(2)([-1.0, -2.0]) == (0, 1, math.inf, -math.inf, True)
     assert program.spawn(3)([2.0, -2.0, 3.0]) == (5, 6, 2, 3, True)
     assert np.isnan(program.spawn(3)([2.0, math.nan, 3.0])[:4]).all()
+
+
+def test_a_superstep_takes_as_many_cores_as_its_last_run_would_have_kept_busy(monkeypatch):
+    ticks = iter([0, 1e-5, 0, 1e-3])
+    monkeypatch.setattr(supersteps, "perf_counter", lambda: next(ticks))
+    step = supersteps.Superstep(lambda *arguments: None, Source((), ("pass",)))
+    step.timed(0, 25, 4000)
+    assert step.cores_for(100_000) == 0
+    step.timed(0, 25, 4000)
+    assert step.cores_for(105_000) == 10
+    assert supersteps.Superstep(print, Source((), ("while True:",))).cores_for(7) == 7
 
 
 def test_dead_temporaries_are_used_again():

@@ -1,7 +1,5 @@
 """Run the CPU's generated supersteps as plain Python, so that a test can afford hundreds of them."""
 
-import numpy as np
-
 from gpudds.bsp.kernels import execution, interior
 from gpudds_kernels.cpu import supersteps
 from gpudds_kernels.supersteps import defined
@@ -51,7 +49,7 @@ def _pack(target, slot, items, item, flags, flag, wanted):
 def _compiled(source):
     twins = {"pointer": _pointer, "fail": _fail, "swap": _swap, "store_if": _store_if}
     twins |= {"stage": lambda like: {}, "pack": _pack}
-    return defined(supersteps._lines(source), supersteps.NAMES | twins), False
+    return supersteps.Superstep(defined(supersteps._lines(source), supersteps.NAMES | twins), source)
 
 
 def with_small_interiors(patch):
@@ -66,4 +64,4 @@ def run_uncompiled(patch):
     patch.setattr(supersteps, "GROUP", 2)
     patch.setattr(supersteps, "compiled", _compiled)
     patch.setattr(supersteps, "_address", lambda argument: argument)
-    patch.setattr(supersteps, "LEAST_SHARED", np.iinfo(int).max)
+    patch.setattr(supersteps.Superstep, "cores_for", lambda step, size: 1)

@@ -73,6 +73,19 @@ def test_paths_and_components(gpus, name):
     assert_same_components(gd.graph.connected_components(matrix), matrix)
 
 
+def test_a_graph_on_one_gpu(gpus):
+    matrix, program = GRAPHS["ties"].astype(float), ("min", "plus", 3)
+    x = gd.asarray(matrix, shards=1)
+    distances, predecessors = map(np.asarray, gd.graph.shortest_paths(x, 0, return_predecessors=True))
+    assert_tree_of_shortest_paths(matrix, [0], distances, predecessors)
+    assert_same(gd.graph.shortest_paths(x, 0, directed=False), csgraph.dijkstra(matrix, False, 0))
+    assert_same_components(gd.graph.connected_components(x), matrix)
+    assert np.abs(gd.pagerank(x, 0.3).collect() - solved_pagerank(matrix, 0.3)).sum() < 1e-10
+    options = {"combiner": "min", "aggregators": {"total": "sum"}}
+    run = gd.graph.pregel(x, whole_arrays(*program), np.arange(60.0), **options)
+    assert_same(run.values, vertex_by_vertex(matrix, *program)[0])
+
+
 def test_a_path_takes_one_launch(cupy, monkeypatch):
     launches, launch = [], graph_paths.follow_frontier.launch
     monkeypatch.setattr(

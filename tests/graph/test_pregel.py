@@ -27,11 +27,12 @@ def test_equals_a_run_of_one_vertex_at_a_time(graph, combiner, weighing, seed):
 
 
 @pytest.mark.backends
+@pytest.mark.parametrize("shards", [1, 3])
 @pytest.mark.parametrize("combiner", FOLDS)
-def test_on_every_backend(combiner):
+def test_on_every_backend(combiner, shards):
     matrix = random_graph(90, 300, whole=True)
     for seed in range(3):
-        check_against_plain(matrix, gd.asarray(matrix, shards=3), combiner, "times", seed)
+        check_against_plain(matrix, gd.asarray(matrix, shards=shards), combiner, "times", seed)
 
 
 @pytest.mark.backends
@@ -81,6 +82,19 @@ def test_a_program_is_called_once_a_worker_and_superstep():
     for program in (Counter, Counter()):
         run = pregel(gd.asarray(path(999), shards=3), program, aggregators={"calls": "sum"})
         assert (run.supersteps, run.aggregated) == (4, {"calls": 12})
+
+
+def test_the_only_worker_has_its_own_program_too():
+    class Counter:
+        calls = 0
+
+        def __call__(self, v):
+            self.calls += 1
+            v.vote_to_halt()
+
+    program = Counter()
+    assert pregel(gd.asarray(path(9), shards=1), program).trace.work.shape[1] == 1
+    assert program.calls == 0
 
 
 @pytest.mark.parametrize("where", [True, "some"])

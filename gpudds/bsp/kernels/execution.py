@@ -12,8 +12,8 @@ from gpudds.bsp.kernels.emitting import AXES, UNFIT_VALUE, Need, in_memory
 from gpudds.bsp.kernels.errors import KernelError, KernelIndexError
 from gpudds.bsp.kernels.interior import MARGIN
 from gpudds.bsp.kernels.moves import moving
-from gpudds.bsp.kernels.numbers import UNFIT, dtype_name, stored
-from gpudds.bsp.kernels.plans import Path, Planner, operand_of
+from gpudds.bsp.kernels.numbers import UNFIT, dtype_name
+from gpudds.bsp.kernels.plans import Path, Planner
 from gpudds.bsp.kernels.splitting import SEEN
 from gpudds.bsp.kernels.temporaries import Temporaries
 from gpudds.bsp.kernels.tree import CUTS, MOVES, SIZE, Statement, extent, shown
@@ -83,6 +83,8 @@ class Execution:
                     self.waiting[at] = dict(self.values)
                 elif node.kind in CUTS:
                     self.cut(at, node)
+                elif node.kind == "assign":
+                    self.assign(node.target, self.evaluate(node))
                 elif node.kind != "branch":
                     self.on_host(at, node)
                 at += 1
@@ -96,14 +98,12 @@ class Execution:
             raise KernelError(str(error), statement.place) from None
 
     def assign(self, name: str, value: Any) -> None:
-        self.values[name] = np.dtype(stored(self.types[name])).type(value)
+        self.values[name] = self.planner.cast(name)(value)
 
     def on_host(self, at: int, statement: Statement) -> None:
         kind, name = statement.kind, statement.subject
         args = [self.evaluate(statement, position) for position in range(len(statement.args))]
-        if kind == "assign":
-            self.assign(statement.target, args[0])
-        elif kind == "check":
+        if kind == "check":
             if not args[0]:
                 self.flush(at)
                 raise self.error(statement, 0, 0)
@@ -173,7 +173,7 @@ class Execution:
         ]
         folded = None
         if plan.source.body or plan.source.fold:
-            interior = range(MARGIN, min(self.values[name] for name in plan.bounds) - MARGIN)
+            interior = range(MARGIN, int(min(map(self.values.__getitem__, plan.bounds))) - MARGIN)
             folded = self.device.run(plan.source, self.size, arguments, interior)
             self.raise_fault(wait=False)
         for name, array in plan.borrowed.items():
@@ -191,7 +191,7 @@ class Execution:
             case "array":
                 return self.arrays[name]
             case "new":
-                return fresh.setdefault(name, self.temporaries.take(self.size, stored(self.types[name])))
+                return fresh.setdefault(name, self.temporaries.take(self.size, self.planner.cast(name)))
             case "stride":
                 return self.arrays[name].strides[position] // self.arrays[name].itemsize
             case "scanned" | "sums" if self.scan is not None:
@@ -211,15 +211,15 @@ class Execution:
 
     def cut(self, at: int, cut: Statement) -> None:
         kind, device, live = cut.kind, self.device, self.program.live[at + 1]
-        folded = self.launch(at)
-        operand = self.saved.get(operand_of(cut))
-        if operand is not None and operand_of(cut) in self.boxes:  # The collective sees it before puts land.
+        folded, crossing = self.launch(at), self.planner.crossing(at)
+        operand = self.saved.get(crossing.operand)
+        if operand is not None and crossing.operand in self.boxes:  # The collective sees it before puts land.
             operand = operand.copy()
         while self.boxes:
             name, box = self.boxes.popitem()
             if name in self.saved:
                 device.run(mail.landing(_element_type(self.saved[name])), self.size, [box, self.owned(name)])
-        self.keep_only(self.program.kept(at))
+        self.keep_only(crossing.kept)
         if kind == "reduce":
             total = device.total(self.planner.fold(cut), operand, folded)
             self.raise_fault(wait=True)
@@ -230,7 +230,8 @@ class Execution:
             self.move(cut, operand, folded, cut.target in live)
         elif kind == "fork":
             self.saved[cut.target] = self.temporaries.take(0, np.int64)
-        self.saved |= {name: self.saved[name.removeprefix(SEEN)] for name in live if name.startswith(SEEN)}
+        for seen, own in crossing.seen:
+            self.saved[seen] = self.saved[own]
         self.shared = dict(self.values)
 
     def move(self, cut: Statement, by: Array, folded: Any, numbered: bool) -> None:

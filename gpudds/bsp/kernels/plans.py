@@ -1,6 +1,9 @@
 """A superstep's kernel: load the locals that it reads, run its stretches, and save those that live on."""
 
+from functools import cache
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from gpudds.bsp.kernels.emitting import Emitter, Need, for_memory, loaded
 from gpudds.bsp.kernels.inference import ArrayType, Types, fold_of
@@ -37,6 +40,15 @@ class Plan(NamedTuple):
     """Locals that need no saving, with the arrays that hold them already."""
 
 
+class Crossing(NamedTuple):
+    """What happens to the saved locals at a cut."""
+
+    operand: str
+    kept: frozenset[str]
+    seen: tuple[tuple[str, str], ...]
+    """The names under which other threads get some of them, and their own."""
+
+
 def operand_of(cut: Statement) -> str:
     return next(iter(names_in(*cut.args)), "")
 
@@ -48,6 +60,18 @@ class Planner:
         self.program, self.types = program, types
         self._plans: dict[Path, Plan] = {}
         self._formulas: dict[tuple[Statement, int], Any] = {}
+        # The host's work at each barrier counts where supersteps are short.
+        self.cast, self.crossing = cache(self._cast), cache(self._crossing)
+
+    def _cast(self, name: str) -> Any:
+        return np.dtype(stored(self.types[name])).type
+
+    def _crossing(self, at: int) -> Crossing:
+        program = self.program
+        seen = tuple(
+            (name, name.removeprefix(SEEN)) for name in program.live[at + 1] if name.startswith(SEEN)
+        )
+        return Crossing(operand_of(program.nodes[at]), program.kept(at), seen)
 
     def fold(self, cut: Statement, value: Typed | None = None) -> Fold:
         """How a cut sums up its operand. `any` and `all` count the threads where it is true."""

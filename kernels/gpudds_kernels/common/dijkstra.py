@@ -1,7 +1,7 @@
 """Dijkstra's algorithm on a four-way heap, in a form that can stop and go on.
 
 Position k of the heap holds the slot `heap[k]`, at the distance `keys[k]`. `places[slot]` is that k, or for a
-slot that is not a row its position in `reached`; otherwise it is `UNSEEN` or `SETTLED`.
+slot that is not a row its position in `reached`; otherwise it is `UNSEEN`.
 """
 
 from typing import Any
@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-UNSEEN, SETTLED = -1, -2
+UNSEEN = -1
 
-WAITING, REACHED, SETTLES, REPEATS = range(4)
-"""In `counts`: the lengths of `heap` and `reached`, rows settled, and settled rows that came back."""
+WAITING, REACHED = range(2)
+"""In `counts`: the lengths of `heap` and `reached`."""
 
 uncounted = register_jitable(forceinline=True, _nrt=False)
 """Counting references to the arrays would take longer than these functions' work."""
@@ -23,8 +23,6 @@ def lower(keys: Any, heap: Any, places: Any, counts: Any, slot: int, key: float)
     """Put a row in the heap, or move it up."""
     place: Any = np.int64(places[slot])
     if place < 0:
-        if place == SETTLED:
-            counts[REPEATS] += 1
         place = counts[WAITING]
         counts[WAITING] = place + 1
     while place > 0:
@@ -55,7 +53,7 @@ def drop_nearest(keys: Any, heap: Any, places: Any, counts: Any) -> None:
         places[heap[place]] = place
         place = child
     keys[place], heap[place], places[slot] = key, slot, place
-    places[nearest] = SETTLED
+    places[nearest] = UNSEEN
 
 
 @uncounted
@@ -76,7 +74,6 @@ def settle_nearest(
     """Take the nearest row off the heap, and relax its edges."""
     row, distance = heap[0] - first, keys[0]
     drop_nearest(keys, heap, places, counts)
-    counts[SETTLES] += 1
     for edge in range(indptr[row], indptr[row + 1]):
         slot = targets[edge]
         through = distance + (1.0 if unweighted else np.float64(weights[edge]))

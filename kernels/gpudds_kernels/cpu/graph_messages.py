@@ -16,6 +16,9 @@ from gpudds_kernels.graph_operations import neutral
 AHEAD, STREAM_AHEAD = 64, 384
 """How many edges ahead to prefetch a slot, and the edges themselves, which the slots' misses would delay."""
 
+CACHED_SLOTS = 1 << 17
+"""With no more slots than this, prefetching them only costs time."""
+
 LINE = 8
 """The weights in a cache line."""
 
@@ -103,7 +106,7 @@ def _deliver(how: int, mode: int, value: Any, per_edge: Any, targets: Any, edge:
 def _push(how: int, mode: int, per_edge: Any, targets: Any, steps: Any, values: Any, out: Any) -> None:
     """One flat loop: the end of a loop over each row's edges would be mispredicted once a row."""
     row, ahead = np.uint64(0), np.uint64(AHEAD)
-    prefetched = np.uint64(max(len(targets) - AHEAD, 0) // LINE * LINE)
+    prefetched = np.uint64(max(len(targets) - AHEAD, 0) // LINE * LINE * (len(out) > CACHED_SLOTS))
     for line in range(np.uint64(0), prefetched, np.uint64(LINE)):
         prefetch_near(address(targets) + 4 * (np.int64(line) + STREAM_AHEAD))
         if mode != _AS_IS:

@@ -1,6 +1,6 @@
 """Shortest paths, a band of distances at a time.
 
-The rows that wait lie unordered in a pile. A band takes the nearest few in every hundred, and relaxes their
+The rows that wait lie unordered in a pile. A band takes the nearest of them, and relaxes their
 edges in any order, so that they can be prefetched. Only a row that then comes nearer still goes through a
 heap, where its distance is final. So a row is relaxed at most twice, and most never meet the heap.
 """
@@ -10,16 +10,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from gpudds_kernels.common.dijkstra import (
-    REACHED,
-    REPEATS,
-    SETTLES,
-    UNSEEN,
-    WAITING,
-    drop_nearest,
-    lower,
-    uncounted,
-)
+from gpudds_kernels.common.dijkstra import REACHED, UNSEEN, WAITING, drop_nearest, lower, uncounted
 from gpudds_kernels.cpu.compiler import kernel, reads, writes
 from gpudds_kernels.cpu.simd import address, prefetch_near
 from gpudds_kernels.cpu.sparse_folds import CSR, entries
@@ -30,9 +21,10 @@ SAMPLES = 8
 """A band ends at the nearest of this many rows from the pile, so it takes one in nine on average."""
 
 AHEAD = 4
+"""The rows between one stage of prefetching and the next."""
 
-_PILED = 4
-"""In `counts`, after those of the heap."""
+_SETTLES, _REPEATS, _PILED = range(2, 5)
+"""In `counts`, after those of the heap. The first two are as in `Progress`."""
 
 _LISTED, _RELAXED, _HEAPED = range(1, 4)
 """A slot's mark, unless it is 0. A listed one is in the pile, in the band, or among those to report."""
@@ -52,7 +44,7 @@ def _offer(slots: Any, offers: Any, distances: Any, marks: Any, lists: Any, coun
         if offers[k] < distances[slot]:
             lists[_PILE, counts[_PILED]] = slot
             counts[_PILED] += marks[slot] != _LISTED
-            counts[REPEATS] += marks[slot] == _RELAXED
+            counts[_REPEATS] += marks[slot] == _RELAXED
             distances[slot], marks[slot] = offers[k], _LISTED
 
 
@@ -116,7 +108,7 @@ def _relax(
     """Returns the least distance that is left in the pile."""
     pile, band, heap, places = lists[_PILE], lists[_BAND], lists[_HEAP], lists[_PLACES]
     rows, piled, done, draw = u64(len(indptr) - 1), u64(counts[_PILED]), -1.0, u64(1)
-    settled = repeated = 0
+    settled, repeated = np.int64(0), 0
     while piled:
         end, draw = _band_end(distances, pile, piled, done, draw)
         full = counts[REACHED] >= most
@@ -152,8 +144,8 @@ def _relax(
                     places[slot], marks[slot] = places[slot] if mark == _HEAPED else UNSEEN, _HEAPED
                     lower(keys, heap, places, counts, slot, new)
         settled += np.int64(taken)
-    counts[_PILED], counts[SETTLES] = piled, settled
-    counts[REPEATS] += repeated
+    counts[_PILED], counts[_SETTLES] = piled, settled
+    counts[_REPEATS] += repeated
     for k in range(counts[REACHED]):
         marks[lists[_REPORTED, k]] = 0
     nearest = np.inf

@@ -6,6 +6,7 @@ The blocks depend on the number of threads alone, so a float sum has the same bi
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from time import perf_counter
 from typing import Any
 
 import numba
@@ -20,8 +21,11 @@ from gpudds_kernels.supersteps import MATH, Fault, Fold, Source, defined, indent
 
 MOST_BLOCK, BLOCKS = 4096, 256
 
-LEAST_SHARED = 1 << 16
-"""With fewer threads, and no loop in them, waking a second core costs more than it saves."""
+LEAST_SECONDS_EACH = 100e-6
+"""Waking a core for less work than this costs more than it saves."""
+
+FIRST_PACE = 2e-9
+"""The seconds that a thread is taken to need, until its superstep has been timed."""
 
 _FOLDS = {
     "sum": "total + item",
@@ -110,19 +114,36 @@ def _lines(source: Source) -> list[str]:
     ]
 
 
+class Superstep:
+    """A compiled kernel, and how quick it was when it last ran."""
+
+    def __init__(self, kernel: Callable[..., None], source: Source) -> None:
+        self.kernel, self._pace = kernel, FIRST_PACE
+        self._loops = any(line.lstrip().startswith("while") for line in source.body)
+
+    def cores_for(self, size: int) -> int:
+        """With a loop in it, a thread's work has no bound, and the last run tells nothing."""
+        return size if self._loops else int(size * self._pace / LEAST_SECONDS_EACH)
+
+    def timed(self, begin: int, end: int, length: int, *arguments: Any) -> None:
+        start = perf_counter()
+        self.kernel(begin, end, length, *arguments)
+        if (threads := (end - begin) * length) >= MOST_BLOCK:  # With fewer, the call itself would be timed.
+            self._pace = (perf_counter() - start) / threads
+
+
 @lru_cache(1024)
-def _compile(source: Source) -> Callable[..., None]:
+def _compile(source: Source) -> Superstep:
     scalars = [np.dtype("int64" if code.endswith("*") else code) for _, code in source.parameters]
     signature = types.none(*[types.int64] * 8, *map(numba.from_dtype, scalars))
     compiler = numba.njit(signature, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
-    return compiler(defined(_lines(source), NAMES))
+    return Superstep(compiler(defined(_lines(source), NAMES)), source)
 
 
 @lru_cache(1024)
-def compiled(source: Source) -> tuple[Callable[..., None], bool]:
-    """The kernel, and whether a thread's work has no bound."""
+def compiled(source: Source) -> Superstep:
     with global_compiler_lock:  # Peers that ask at once share one compilation.
-        return _compile(source), any(line.lstrip().startswith("while") for line in source.body)
+        return _compile(source)
 
 
 def _address(argument: Any) -> Any:
@@ -145,18 +166,22 @@ class Cores:
         totals = np.empty(blocks, source.fold.dtype) if source.fold else None
         if not size:
             return totals
-        kernel, loops = compiled(source)
-        cores = min(self._count, blocks if loops else 2 * size // LEAST_SHARED) or 1
+        step = compiled(source)
+        cores = min(self._count, blocks, step.cores_for(size))
         layout = length, interior.start, interior.stop // GROUP * GROUP, size
         addresses = [0 if totals is None else _address(totals), *map(_address, arguments)]
-        calls: list[Any] = [
-            partial(kernel, blocks * core // cores, blocks * (core + 1) // cores, *layout, fault, *addresses)
-            for core, fault in enumerate(self._fault_addresses[:cores])
-        ]
-        if cores == 1:
-            calls[0]()
-        else:
-            self._spread(calls)
+        if cores <= 1:
+            step.timed(0, blocks, *layout, self._fault_addresses[0], *addresses)
+            return totals
+        ends = [blocks * core // cores for core in range(cores + 1)]
+        self._spread(
+            [
+                partial(
+                    step.kernel if core else step.timed, *ends[core : core + 2], *layout, fault, *addresses
+                )
+                for core, fault in enumerate(self._fault_addresses[:cores])
+            ]
+        )
         return totals
 
     def total(self, fold: Fold, operand: Array, folded: Any) -> Any:
@@ -166,4 +191,7 @@ class Cores:
         return np.cumsum(folded)
 
     def fault(self, *, wait: bool) -> Fault | None:
-        return next((Fault(*row) for row in self._faults.tolist() if row[0]), None)
+        for row in self._faults.tolist():
+            if row[0]:
+                return Fault(*row)
+        return None
