@@ -12,7 +12,7 @@ from gpudds_kernels.common.draws import FIELD_BITS
 from gpudds_kernels.common.philox import Key
 from gpudds_kernels.cpu.blocks import multiply
 from gpudds_kernels.cpu.compiler import KEY, kernel, reads, writes
-from gpudds_kernels.cpu.gathering import MOST_TINY_ROWS, add_block, add_tiny_block
+from gpudds_kernels.cpu.drawn_sums import MOST_TINY_ROWS, add_block, add_tiny_block
 from gpudds_kernels.cpu.simd import LANES, address, aligned_zeros, keep_alive, padded_width, zero_vector
 from gpudds_kernels.cpu.walk import count_block, new_walk, new_words, walk_to
 from gpudds_kernels.operations import BLOCK_ROWS
