@@ -1,4 +1,4 @@
-"""The bootstraps."""
+"""The bootstraps, their intervals and the jackknife, beside SciPy, arch and plain NumPy."""
 
 from functools import partial
 
@@ -7,84 +7,215 @@ import pytest
 from scipy import stats
 
 import gpudds as gd
-from benchmarks.sweep.forms import FORMS, Job, float64, matrix
+from benchmarks.sweep import resample_peers as peers
+from benchmarks.sweep.forms import FORMS, TEN_TIMES, USUAL, Job, float64, matrix
+from benchmarks.sweep.resample_peers import column
+
+SIZES = ["tiny", USUAL, TEN_TIMES]
+CONTAINERS = [*SIZES, "tiny pandas", "DArray"]
+"""Every job reads its columns in one way, so types and widths are timed on the jobs of `ANY_FORM` alone."""
 
 
-def _count(x):
-    """The usual 999 replicates, or as few as 40 where the peers would take minutes."""
-    return int(np.clip(4e7 // (x.shape[0] * x.shape[1]), 40, 999))
+def _boot(statistic, **options):
+    """Each option's value comes from the number of rows."""
+    return lambda x, R: gd.boot(x, statistic, R, seed=0, **{k: v(len(x)) for k, v in options.items()}).t
 
 
-def _scipy_bootstrap(x, statistic, columns=slice(None)):
-    replicates, x = _count(x), float64(x)[:, columns]
-    options = {"n_resamples": replicates, "batch": max(2**20 // x.size, 1), "method": "percentile", "rng": 0}
-    return stats.bootstrap((x,), statistic, **options)
+def _scheme(sim, statistic=None, **options):
+    return _boot(statistic or gd.stats.mean(0), sim=lambda n: sim, **options)
 
 
-def _loop(x, statistic):
-    x, rng = float64(x), np.random.default_rng(0)
-    return [statistic(x.take(rng.integers(len(x), size=len(x)), axis=0)) for _ in range(_count(x))]
+def _bootstrap(samples, statistic, function, R, **options):
+    result = function(samples, statistic, n_resamples=R, rng=0, **{"method": "percentile", **options})
+    return result.bootstrap_distribution.T
+
+
+def _scipy(statistic, columns=slice(None), **options):
+    def run(x, R):
+        x = float64(x)[:, columns]
+        samples = tuple(x.T) if isinstance(columns, list) else (x,)
+        return _bootstrap(samples, statistic, stats.bootstrap, R, batch=max(2**20 // x.size, 1), **options)
+
+    return run
 
 
 def _own(data, i):
     return np.asarray(data)[i, 0].max()
 
 
-def _regression(x):
-    return np.linalg.lstsq(np.c_[np.ones(len(x)), x[:, 1:]], x[:, 0])[0]
+def _shifted_product(data, i):
+    values = np.asarray(data)[:, 0]
+    return values[i] @ values
 
 
-def _blocks(x):
-    from arch.bootstrap import CircularBlockBootstrap
-
-    return CircularBlockBootstrap(10, float64(x), seed=0).apply(lambda rows: rows.mean(axis=0), _count(x))
+def _difference(a, b, axis):
+    return a.mean(axis) - b.mean(axis)
 
 
-JOBS = {
-    "boot mean": Job(
-        lambda x, y: gd.boot(x, "mean", _count(x), seed=0), lambda x, y: _scipy_bootstrap(x, np.mean)
-    ),
-    "boot var": Job(
-        lambda x, y: gd.boot(x, "var", _count(x), seed=0), lambda x, y: _scipy_bootstrap(x, np.var)
-    ),
-    "boot median": Job(
-        lambda x, y: gd.boot(x, "median", _count(x), seed=0), lambda x, y: _scipy_bootstrap(x, np.median)
-    ),
+def _normal(data, mle, rng):
+    return rng.normal(mle, size=len(data))
+
+
+def _lagged(series):
+    return series[1:] @ series[:-1]
+
+
+def _noise(series, length, arguments, rng):
+    return rng.normal(size=length)
+
+
+def _death_rate(cases):
+    return cases[:, 1].sum() / cases[:, 0].sum()
+
+
+def _censored(sim, peer):
+    return Job(
+        lambda x, R: gd.censboot(peers.lifetimes(len(x)), _death_rate, R, sim, seed=0).t,
+        lambda x, R: peer(peers.lifetimes(len(x)), _death_rate, R),
+    )
+
+
+def _series(peer, **options):
+    return Job(
+        lambda x, R: gd.tsboot(column(x), _lagged, R, seed=0, **options).t,
+        lambda x, R: peer(column(x), _lagged, R),
+    )
+
+
+_five, _triples, _tens = (partial(peers.labels, **size) for size in ({"count": 5}, {"rows": 3}, {"rows": 10}))
+
+ANY_FORM = {
+    "boot mean": Job(_boot("mean"), _scipy(np.mean)),
+    "boot var": Job(_boot("var"), _scipy(np.var)),
+    "boot median": Job(_boot("median"), _scipy(np.median)),
     "boot trimmed_mean": Job(
-        lambda x, y: gd.boot(x, gd.stats.trimmed_mean(0.1, 0), _count(x), seed=0),
-        lambda x, y: _scipy_bootstrap(x, lambda v, axis: stats.trim_mean(v, 0.1, axis), 0),
+        _boot(gd.stats.trimmed_mean(0.1, 0)), _scipy(lambda v, axis: stats.trim_mean(v, 0.1, axis), 0)
     ),
-    "boot corr": Job(
-        lambda x, y: gd.boot(x, "corr", _count(x), seed=0),
-        lambda x, y: _loop(x, lambda r: np.corrcoef(r.T)),
-        33,
+    "boot corr": Job(_boot("corr"), partial(peers.of_rows, peers.correlations), 33),
+    "boot lm": Job(_boot(gd.stats.lm(0)), partial(peers.of_rows, peers.regression), 33),
+    "boot pca_sdev": Job(_boot(gd.stats.pca_sdev(2)), partial(peers.of_rows, peers.two_deviations), 33),
+    "boot, own function": Job(_boot(_own), partial(peers.of_indices, _own)),
+    "bootstrap": Job(lambda x, R: _bootstrap((x,), np.mean, gd.bootstrap, R), _scipy(np.mean)),
+    "tsboot": Job(
+        lambda x, R: gd.tsboot(x, "mean", R, l=10, seed=0).t,
+        lambda x, R: peers.fixed_blocks(float64(x), partial(np.mean, axis=0), R),
     ),
-    "boot lm": Job(
-        lambda x, y: gd.boot(x, gd.stats.lm(0), _count(x), seed=0), lambda x, y: _loop(x, _regression), 33
+}
+
+OF_A_FEW_COLUMNS = {
+    "boot quantile": Job(
+        _boot(gd.stats.quantile([0.1, 0.9], 0)), _scipy(partial(np.quantile, q=[0.1, 0.9]), 0)
     ),
-    "boot pca_sdev": Job(
-        lambda x, y: gd.boot(x, gd.stats.pca_sdev(2), _count(x), seed=0),
-        lambda x, y: _loop(x, lambda rows: np.linalg.eigvalsh(np.cov(rows.T))),
-        33,
+    "boot ratio": Job(
+        _boot(gd.stats.ratio(0, 1)), _scipy(lambda a, b, axis: a.sum(axis) / b.sum(axis), [0, 1], paired=True)
     ),
-    "boot, own function": Job(
-        lambda x, y: gd.boot(x, _own, _count(x), seed=0),
-        lambda x, y: [
-            _own(x, rng.integers(len(x), size=len(x))) for rng in [np.random.default_rng(0)] * _count(x)
-        ],
+    "boot compare": Job(
+        lambda x, R: _boot(gd.stats.compare(gd.stats.mean(0), peers.labels(len(x), count=2), 0))(x, R),
+        peers.two_groups,
     ),
-    "bootstrap": Job(
-        lambda x, y: gd.bootstrap((x,), np.mean, n_resamples=_count(x), method="percentile", rng=0),
-        lambda x, y: _scipy_bootstrap(x, np.mean),
+    "boot, 5 strata": Job(_boot(gd.stats.mean(0), strata=_five), partial(peers.stratified, _five)),
+    "boot, strata of 3": Job(_boot(gd.stats.mean(0), strata=_triples), partial(peers.stratified, _triples)),
+    "boot, clusters of 10": Job(_boot(gd.stats.mean(0), cluster=_tens), partial(peers.clustered, _tens)),
+    "boot, importance": Job(_boot(gd.stats.mean(0), importance=peers.chances), peers.importance),
+    "boot, balanced": Job(_scheme("balanced"), peers.balanced),
+    "boot, antithetic": Job(_scheme("antithetic"), peers.antithetic),
+    "boot, Bayesian": Job(_scheme("bayesian"), peers.bayesian),
+    "boot, Poisson": Job(_scheme("poisson"), peers.poisson),
+    "boot, Poisson in strata of 3": Job(_scheme("poisson", strata=_triples), peers.poisson),
+}
+
+OF_VECTORS = {
+    "boot, permutation": Job(
+        _scheme("permutation", _shifted_product), partial(peers.permuted, _shifted_product)
     ),
-    "tsboot": Job(lambda x, y: gd.tsboot(x, "mean", _count(x), l=10, seed=0), lambda x, y: _blocks(x)),
+    "boot, parametric": Job(
+        lambda x, R: gd.boot(column(x), np.max, R, "parametric", ran_gen=_normal, mle=3.0, seed=0).t,
+        lambda x, R: peers.looped(lambda rng: np.max(_normal(x, 3.0, rng)), R),
+    ),
+    "bootstrap, two samples": Job(
+        lambda x, R: _bootstrap((column(x), column(x, 1)), _difference, gd.bootstrap, R),
+        _scipy(_difference, [0, 1]),
+    ),
+    "tsboot, own function": _series(peers.fixed_blocks, l=10),
+    "tsboot, geometric": _series(peers.geometric_blocks, l=10, sim="geometric"),
+    "tsboot, scramble": _series(peers.scrambled, sim="scramble"),
+    "tsboot, model": _series(
+        lambda v, f, R: peers.looped(lambda rng: f(_noise(v, len(v), None, rng)), R),
+        sim="model",
+        ran_gen=_noise,
+    ),
+    "censboot": _censored("ordinary", lambda cases, f, R: peers.of_rows(f, cases, R)),
+    "censboot, model": _censored("model", peers.from_survival_curves),
+}
+
+JOBS = ANY_FORM | OF_A_FEW_COLUMNS | OF_VECTORS
+CASES = [
+    (name, form)
+    for jobs, forms in [(ANY_FORM, FORMS), (OF_A_FEW_COLUMNS, CONTAINERS), (OF_VECTORS, SIZES)]
+    for name in jobs
+    for form in forms
+]
+
+
+def replicates(name, form):
+    """The usual 999, or few where the peers would take minutes. That counts our fixed costs more heavily."""
+    return 999 if form.startswith("tiny") else 20 if name in ANY_FORM else 40
+
+
+@pytest.mark.parametrize(("name", "form"), CASES)
+def test_replicates(sweep, name, form):
+    job, count = JOBS[name], replicates(name, form)
+    x = matrix(form, job.most_columns)
+    found = sweep(
+        name, form, partial(job.ours, x.ours, count), partial(job.peer, x.theirs, count), shards=x.shards
+    )
+    ours, theirs = (np.reshape(t, (count, -1)) for t in found)
+    error = 6 * np.hypot(ours.std(axis=0), theirs.std(axis=0)) / count**0.5
+    assert np.median(np.abs(ours.mean(axis=0) - theirs.mean(axis=0)) / error) < 1
+    assert abs(np.median(np.log(ours.std(axis=0) / theirs.std(axis=0)))) < 6 / count**0.5
+
+
+def _first_mean(data, i):
+    return np.asarray(data)[i, 0].mean()
+
+
+JACKKNIVES = {
+    "jackknife mean": Job("mean", peers.means_without_each),
+    "jackknife median": Job(gd.stats.median(0), peers.medians_without_each),
+    "jackknife lm": Job(gd.stats.lm(0), peers.regressions_without_each),
+    "jackknife, own function": Job(_first_mean, partial(peers.without_each, _first_mean)),
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("name", JOBS)
-def test_form(sweep, name, form):
-    job = JOBS[name]
-    x = matrix(form, job.most_columns)
-    ours, peer = partial(job.ours, x.ours, x.response), partial(job.peer, x.theirs, x.response)
-    sweep(name, form, ours, peer, shards=x.shards)
+@pytest.mark.parametrize("form", CONTAINERS)
+@pytest.mark.parametrize("name", JACKKNIVES)
+def test_jackknife(sweep, name, form):
+    (statistic, peer, _), x = JACKKNIVES[name], matrix(form)
+    if callable(statistic) and len(x.theirs) > 1000:
+        pytest.skip("both take quadratic time")
+    ours, (values, _, se, _) = sweep(
+        name,
+        form,
+        partial(gd.jackknife, x.ours, statistic),
+        lambda: peers.jackknife_summary(*peer(x.theirs)),
+        shards=x.shards,
+    )
+    np.testing.assert_allclose(ours.values, values, rtol=1e-9, atol=1e-10)
+    np.testing.assert_allclose(ours.se, se, rtol=1e-6)
+
+
+@pytest.mark.parametrize("form", ["tiny", USUAL, "200 columns"])
+@pytest.mark.parametrize("kind", ["norm", "basic", "stud", "perc", "bca"])
+def test_intervals(sweep, kind, form):
+    """Each row is a replicate, and each column an output."""
+    t = matrix(form).theirs
+    t0, variances, influence = t.mean(axis=0), np.exp(t / 10), t[:50] - t[:50].mean(axis=0)
+    given = {"bca": {"influence": influence}, "stud": {"var_t0": variances[0], "var_t": variances}}
+    ours, theirs = sweep(
+        f"boot_ci {kind}",
+        form,
+        partial(gd.boot_ci, t0, t, kind, 0.8, **given.get(kind, {})),
+        partial(peers.interval, t0, t, kind, **given.get(kind, {})),
+    )
+    # R interpolates between neighbouring replicates in another way than NumPy.
+    np.testing.assert_allclose([ours.low, ours.high], theirs, atol=30 / len(t))

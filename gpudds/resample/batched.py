@@ -13,18 +13,13 @@ from gpudds.resample.calls import as_vector, call_each, failure, first_call, rep
 from gpudds.resample.deletion import MOST_GROUPS, group_sizes, influence_of, random_places
 from gpudds.resample.errors import StatisticError
 from gpudds.resample.intervals import acceleration_of
-from gpudds.runtime.backend import Task
-from gpudds.runtime.selection import current_backend
-from gpudds.runtime.worker import check_cancelled, inside_worker
+from gpudds.resample.sharing import drawing_threads, even_runs, side_by_side
+from gpudds.runtime.worker import check_cancelled
 from gpudds_kernels import resampling
 from gpudds_kernels.operations import Key
 
 BATCH_VALUES = 1 << 18
 """A batch this large hides the cost of a call, and its temporaries stay in the cache."""
-
-LEAST_VALUES_PER_WORKER = 1 << 15
-MOST_SPARE_VALUES = 1 << 24
-"""Resamples larger than a batch are drawn side by side, up to this much memory."""
 
 EXACT_JACKKNIFE_ROWS = 5000
 
@@ -43,18 +38,6 @@ def _fill(samples: Sequence[np.ndarray], outs: Sequence[np.ndarray], key: Key, n
         sample.take(indices, axis=1, out=out, mode="wrap")  # The default mode would copy `out`.
 
 
-def _drawing_threads() -> int:
-    if inside_worker():
-        return 1
-    backend = current_backend()
-    return backend.workers if backend.shares_memory else 1
-
-
-def _runs(length: int, parts: int) -> list[slice]:
-    parts = min(parts, length)
-    return [slice(length * k // parts, length * (k + 1) // parts) for k in range(parts)]
-
-
 @dataclass(frozen=True)
 class Batched:
     """The statistic with copies of its samples: C-ordered, and of one shape but for the last axis."""
@@ -68,7 +51,7 @@ class Batched:
     @property
     def _together(self) -> list[slice]:
         """The runs of samples that share their draws."""
-        return _runs(len(self.samples), 1 if self.paired else len(self.samples))
+        return even_runs(len(self.samples), 1 if self.paired else len(self.samples))
 
     @property
     def _values(self) -> int:
@@ -79,25 +62,18 @@ class Batched:
         return self.batch or max(BATCH_VALUES // self._values, 1)
 
     def _resamples(self, key: Key, numbers: np.ndarray) -> list[np.ndarray]:
-        """The workers' threads share the drawing, and are idle again before the statistic is called."""
         flat = [sample.reshape(-1, sample.shape[-1]) for sample in self.samples]
         outs = [np.empty((len(each), len(numbers), each.shape[1]), each.dtype) for each in flat]
-        threads = max(min(_drawing_threads(), self._values * len(numbers) // LEAST_VALUES_PER_WORKER), 1)
-        whole = slice(None)
-        if len(flat[0]) == 1:
-            shares = [(whole, run) for run in _runs(len(numbers), threads)]
-        else:
-            shares = [(run, whole) for run in _runs(len(flat[0]), threads)]
+        by_slice = len(flat[0]) != 1
 
-        def fill(slices: slice, run: slice) -> None:
+        def fill(share: slice) -> None:
+            slices, run = (share, slice(None)) if by_slice else (slice(None), share)
             for stratum, same in enumerate(self._together):
                 parts = [each[slices] for each in flat[same]], [out[slices, run] for out in outs[same]]
                 _fill(*parts, resampling.stratum_key(key, stratum), numbers[run])
 
-        if len(shares) > 1:
-            current_backend().run([Task(k, partial(fill, *share)) for k, share in enumerate(shares)])
-        elif shares:
-            fill(*shares[0])
+        count = len(flat[0]) if by_slice else len(numbers)
+        side_by_side(fill, count, -(-self._values * len(numbers) // max(count, 1)))
         return [out.reshape(*self.samples[0].shape[:-1], *out.shape[1:]) for out in outs]
 
     def _deletions(self, same: slice, groups: np.ndarray, numbers: np.ndarray) -> list[np.ndarray]:
@@ -111,8 +87,7 @@ class Batched:
 
     def _batches(self, make: Make, numbers: np.ndarray) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
         step, values = self._step, self._values
-        side_by_side = min(_drawing_threads(), MOST_SPARE_VALUES // values)
-        at_once = step * max(BATCH_VALUES // values // step, -(-side_by_side // step), 1)
+        at_once = step * max(BATCH_VALUES // values // step, -(-drawing_threads(values) // step))
         for first in range(0, len(numbers), at_once):
             own = numbers[first : first + at_once]
             made = make(own)
@@ -141,7 +116,7 @@ class Batched:
         except Exception as error:
             if len(numbers) == 1:
                 raise failure(place.format(numbers[0]), error) from error
-            for half in _runs(len(numbers), 2):
+            for half in even_runs(len(numbers), 2):
                 self._of_batch([each[..., half, :] for each in batch], numbers[half], width, place)
             raise failure(place.format(f"{numbers[0]} to {numbers[-1]}"), error) from error
         if shape[-1:] != numbers.shape or values.size != width * len(numbers):

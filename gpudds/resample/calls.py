@@ -117,7 +117,7 @@ def run_job(job: Job, count: int, *, step: int = 1, share: bool = True) -> np.nd
     backend, results = current_backend(), []
     done, start = 0, time.perf_counter()
     while done < count and time.perf_counter() - start < TRIAL_SECONDS:
-        results.append(job(np.arange(done, min(2 * done + step, count))))
+        results.append(job(np.arange(done, min(4 * done + step, count))))
         done += len(results[-1])
     # Ranks that run the script in step must decide alike, so they take the first one's figures.
     done, seconds, results = backend.agree((done, (time.perf_counter() - start) / max(done, 1), results))

@@ -10,13 +10,13 @@ import numpy as np
 from gpudds.containers.labels import gather
 from gpudds.containers.seeds import Seed, key_of, resolve_seed
 from gpudds.resample.boot import boot
-from gpudds.resample.functions import replicate_generator, whole_sample
+from gpudds.resample.functions import Generators, whole_sample
 from gpudds.resample.result import MOST_REPLICATES, Boot
 from gpudds.resample.simulation import Simulation, take_rows
 from gpudds.resample.sources import Source
 from gpudds.resample.table import Column, Table, is_column
 from gpudds.runtime.arguments import checked_choice, checked_integer
-from gpudds_kernels.operations import Key
+from gpudds.runtime.caching import cached_property
 
 SIMS = ("ordinary", "cond", "model", "weird")
 
@@ -26,14 +26,20 @@ class _Law(NamedTuple):
 
     rows: np.ndarray
     times: np.ndarray
+    """They end with infinity, where the mass that is left over lies."""
     hazard: np.ndarray
-
-    def draw(self, exponentials: np.ndarray) -> np.ndarray:
-        """Where the hazard passes each value. The mass that is left over lies at infinity."""
-        return np.append(self.times, np.inf)[self.hazard.searchsorted(exponentials)]
 
     def hazard_before(self, times: np.ndarray) -> np.ndarray:
         return np.append(0.0, self.hazard)[self.times.searchsorted(times)]
+
+
+def _lifetimes(laws: list[_Law], hazards: np.ndarray) -> np.ndarray:
+    """The time at which each row's cumulative hazard passes its value in `hazards`."""
+    times = np.empty_like(hazards)
+    for law in laws:
+        rows = law.rows if len(laws) > 1 else slice(None)
+        times[rows] = law.times[law.hazard.searchsorted(hazards[rows])]
+    return times
 
 
 def _strata_rows(table: Table, strata: Any, what: str) -> list[np.ndarray]:
@@ -58,9 +64,8 @@ def _failure_law(rows: np.ndarray, times: np.ndarray, failed: np.ndarray, risks:
         times[rows], failed[rows], np.ones(len(rows)) if risks is None else risks[rows]
     )
     with np.errstate(divide="ignore"):
-        return _Law(
-            rows, when, (-np.log1p(-events / at_risk) if risks is None else events / at_risk).cumsum()
-        )
+        steps = -np.log1p(-events / at_risk) if risks is None else events / at_risk
+    return _Law(rows, np.append(when, np.inf), steps.cumsum())
 
 
 def _censoring_law(rows: np.ndarray, times: np.ndarray, failed: np.ndarray) -> _Law:
@@ -72,7 +77,7 @@ def _censoring_law(rows: np.ndarray, times: np.ndarray, failed: np.ndarray) -> _
 class _Lifetimes:
     """Algorithms 3.1 and 7.2: draw each row's failure time and censoring time, and observe the earlier."""
 
-    key: Key
+    generators: Generators
     columns: tuple[int, int]
     times: np.ndarray
     failed: np.ndarray
@@ -81,24 +86,27 @@ class _Lifetimes:
     censoring_laws: list[_Law]
     conditional: bool
 
+    @cached_property
+    def _censoring_limits(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The hazard of censoring that each row has survived, and its earliest and latest censoring time."""
+        survived, kept = np.zeros(len(self.times)), ~self.failed & self.conditional
+        for law in self.censoring_laws * self.conditional:
+            survived[law.rows] = law.hazard_before(self.times[law.rows])
+        return survived, np.where(kept, self.times, -np.inf), np.where(kept, self.times, self.times.max())
+
     def __call__(self, data: Any, replicate: int) -> Any:
-        draws = replicate_generator(self.key, replicate).standard_exponential((2, len(self.times)))
-        failure, censoring = np.empty_like(draws)
-        for law in self.failure_laws:
-            failure[law.rows] = law.draw(draws[0, law.rows] / self.risks[law.rows])
-        for law in self.censoring_laws:
-            survived = law.hazard_before(self.times[law.rows]) if self.conditional else 0.0
-            censoring[law.rows] = law.draw(draws[1, law.rows] + survived)
-        if self.conditional:
-            censoring = np.where(self.failed, censoring, self.times)
-        censoring = np.minimum(censoring, self.times.max())
+        draws = self.generators.of(replicate).standard_exponential((2, len(self.times)))
+        survived, earliest, latest = self._censoring_limits
+        failure = _lifetimes(self.failure_laws, draws[0] / self.risks)
+        censoring = _lifetimes(self.censoring_laws, draws[1] + survived)
+        censoring = np.minimum(np.maximum(censoring, earliest), latest)
         return _with_columns(data, self.columns, (np.minimum(failure, censoring), failure <= censoring))
 
 
 def _with_columns(data: Any, positions: tuple[int, int], columns: tuple[np.ndarray, np.ndarray]) -> Any:
     if isinstance(data, np.ndarray):
         changed = data.copy()
-        changed[:, positions] = np.column_stack(columns)
+        changed[:, positions[0]], changed[:, positions[1]] = columns
         return changed
     import narwhals as nw
 
@@ -111,10 +119,10 @@ def _with_columns(data: Any, positions: tuple[int, int], columns: tuple[np.ndarr
     return table.to_native()
 
 
-def _weird(key: Key, censored: np.ndarray, sets: np.ndarray, data: Any, replicate: int) -> Any:
+def _weird(generators: Generators, censored: np.ndarray, sets: np.ndarray, data: Any, replicate: int) -> Any:
     """Andersen, Borgan, Gill and Keiding (1993): a binomial number of failures from each fixed risk set."""
     row, events, at_risk = sets
-    failures = np.repeat(row, replicate_generator(key, replicate).binomial(at_risk, events / at_risk))
+    failures = np.repeat(row, generators.of(replicate).binomial(at_risk, events / at_risk))
     return take_rows(data, np.sort(np.concatenate([censored, failures])))
 
 
@@ -187,7 +195,7 @@ def censboot(
     simulate: Callable[[Any, int], Any]
     if sim == "weird":
         sets = np.hstack([_weird_sets(rows, times, failed) for rows in groups])
-        simulate = partial(_weird, key_of(seed), np.flatnonzero(~failed), sets)
+        simulate = partial(_weird, Generators(key_of(seed)), np.flatnonzero(~failed), sets)
     else:
         risks = None
         if linear_predictor is not None:
@@ -201,7 +209,7 @@ def censboot(
             [_censoring_law(rows, times, failed) for rows in others],
         )
         simulate = _Lifetimes(
-            key_of(seed),
+            Generators(key_of(seed)),
             columns,
             times,
             failed,

@@ -8,8 +8,6 @@ import numpy as np
 
 from gpudds.bsp.mapping import map_merge
 from gpudds.containers.darray import DArray
-from gpudds.containers.formulas import Design
-from gpudds.containers.formulas_tables import Source
 from gpudds.containers.labels import factorize_labels
 from gpudds.containers.missing import incomplete_rows
 from gpudds.containers.tables import conditions
@@ -19,8 +17,6 @@ from gpudds.resample.statistics.base import Statistic
 from gpudds.resample.table import Table, is_column
 from gpudds.runtime.in_step import read_only
 from gpudds_kernels.arrays import to_host
-
-_COLUMN_FIELDS = ("column", "columns", "numerator", "denominator", "response", "predictors")
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,17 +52,6 @@ class Dropped:
 
 
 NONE_DROPPED = Dropped(np.empty(0, np.int64))
-
-
-def _columns_read(statistic: Statistic, table: Table) -> list[int]:
-    fields = vars(statistic)
-    if "formula" in fields:
-        design = Design.learn(fields["formula"], Source.of(table.data), True, context=fields["context"])
-        return table.positions(list(design.columns))
-    if inner := [fields["statistic"]] if "statistic" in fields else fields.get("parts"):
-        return [j for part in inner for j in _columns_read(part, table)]
-    weights = [] if fields.get("weights") is None else [table.position(fields["weights"])]
-    return weights + [j for name in _COLUMN_FIELDS if name in fields for j in table.positions(fields[name])]
 
 
 def _is_absent(value: Any) -> bool:
@@ -113,7 +98,7 @@ def complete_rows(table: Table, statistic: Statistic | None, **sides: Any) -> Ta
 
     No `statistic` means a user's function, which may read any column.
     """
-    positions = table.positions(None) if statistic is None else _columns_read(statistic, table)
+    positions = table.positions(None) if statistic is None else statistic.positions(table)
     groups = [] if statistic is None else statistic.group_sources()
     kept = np.ones(table.n, bool)
     for what, source in [*sides.items(), *(("group", source) for source in groups[:1])]:

@@ -5,6 +5,8 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from gpudds.containers.dask_arrays import is_dask_array
 from gpudds.containers.frames import is_frame
 from gpudds.resample.design import Units
 from gpudds.resample.schemes import Scheme
+from gpudds.resample.sharing import drawing_threads, side_by_side
 from gpudds.runtime.backend import Task
 from gpudds.runtime.caching import cached_property
 from gpudds.runtime.in_step import read_only
@@ -74,6 +77,8 @@ def whole_sample(data: Any) -> Any:
 
 def own_view(data: Any) -> Any:
     """What one call gets. A pandas table cannot be made read-only, so each call has its own."""
+    if type(data) is np.ndarray:
+        return data
     if hasattr(data, "iloc"):  # From version 3, pandas copies on a write.
         return data.copy(deep=sys.modules["pandas"].__version__.startswith("2."))
     return data if is_array(data) else copy.copy(data)
@@ -114,10 +119,6 @@ class Function:
             self.units.rows(first if random is None else random.integers(first, stop), in_place=False)[0],
         )
 
-    def of_units(self, drawn: np.ndarray, in_place: bool, random: np.random.Generator | None = None) -> Any:
-        rows, draw = self.units.rows(drawn, in_place=in_place)
-        return self._call(rows, self._predicted(random), **{"draw": draw} if self.takes_draw else {})
-
     @cached_property
     def _strata_of_rows(self) -> np.ndarray:
         sizes = np.diff(self.units.offsets)
@@ -135,14 +136,11 @@ class Function:
         totals[totals == 0] = 1.0
         return by_row / (totals if len(starts) == 1 else totals.take(self._strata_of_rows, axis=1))
 
-    def of_weights(self, weights: np.ndarray, whole: bool, random: np.random.Generator | None = None) -> Any:
-        return self._call(self.row_weights(weights[None], whole)[0], self._predicted(random))
-
     def of_subset(self, kept: np.ndarray) -> Any:
         """The statistic of the units that a mask keeps, in the data's own order."""
         if self.stype != "i":
-            return self.of_weights(kept.astype(np.float64), True)
-        rows, extra = np.flatnonzero(self.units.by_row(kept)), {}
+            return self._call(self.row_weights(kept[None].astype(np.float64), True)[0], self._predicted(None))
+        rows, extra = self.units.by_row(kept).nonzero()[0], {}
         if self.takes_draw:
             extra["draw"] = self.units.by_row(kept.cumsum() - 1)[rows]
         return self._call(rows, self._predicted(None), **extra)
@@ -150,19 +148,46 @@ class Function:
     def of_sample(self) -> Any:
         return self.of_subset(np.ones(self.units.offsets[-1], bool))
 
+    def _drawn(self, scheme: Scheme, numbers: np.ndarray, run: slice) -> Any:
+        if self.stype == "i":
+            return scheme.indices(numbers[run])
+        return self.row_weights(scheme.all_weights(numbers[run]), scheme.name != "bayesian")
+
     def of_replicates(self, scheme: Scheme, numbers: np.ndarray) -> Iterator[Any]:
-        step = max(INDICES_AT_ONCE // int(scheme.offsets[-1]), 1)
+        units, generators = int(scheme.offsets[-1]), Generators(scheme.key)
+        step = max(
+            INDICES_AT_ONCE // (units if self.units.of_rows is None else len(self.units.of_rows)), 1
+        ) * drawing_threads(units)
+        # Drawn indices and weights are the second argument as they stand, unless there are labels to undo.
+        direct = self.predictions is None and (self.stype != "i" or self.units.of_rows is None)
+        statistic, data, options = self.statistic, self.data, self.options
         for first in range(0, len(numbers), step):
             batch = numbers[first : first + step]
-            drawn = scheme.indices(batch) if self.stype == "i" else scheme.all_weights(batch)
+            drawn = chain.from_iterable(side_by_side(partial(self._drawn, scheme, batch), len(batch), units))
+            if direct:
+                yield from (statistic(own_view(data), row, **options) for row in drawn)
+                continue
             for number, row in zip(batch.tolist(), drawn, strict=True):
-                random = None if self.predictions is None else replicate_generator(scheme.key, number)
+                more = self._predicted(None if self.predictions is None else generators.of(number))
                 if self.stype == "i":
-                    yield self.of_units(row, scheme.keeps_sizes, random)
-                else:
-                    yield self.of_weights(row, scheme.name != "bayesian", random)
+                    row, draw = self.units.rows(row, in_place=scheme.keeps_sizes)
+                yield self._call(row, more, **{"draw": draw} if self.takes_draw and self.stype == "i" else {})
 
 
-def replicate_generator(key: tuple[int, int], replicate: int) -> np.random.Generator:
-    """NumPy's generator on a stream of one replicate's own."""
-    return np.random.Generator(np.random.Philox(key=key[0] << 96 | key[1] << 64 | replicate))
+class Generators:
+    """NumPy's generator, on a stream of each replicate's own. A reset is far quicker than a new one."""
+
+    def __init__(self, key: tuple[int, int]) -> None:
+        self._key = key
+
+    @cached_property
+    def _shared(self) -> tuple[np.random.Generator, Any]:
+        bits = np.random.Philox(key=self._key[0] << 96 | self._key[1] << 64)
+        return np.random.Generator(bits), bits.state
+
+    def of(self, replicate: int) -> np.random.Generator:
+        """It serves until the next call."""
+        generator, fresh = self._shared
+        fresh["state"]["key"][0] = replicate
+        generator.bit_generator.state = fresh
+        return generator

@@ -50,29 +50,35 @@ class Interval:
 
 
 class Distribution:
-    """One output's finite replicates, in order, with their importance weights if they have any."""
+    """One output's finite replicates, with their importance weights if they have any."""
 
-    def __init__(self, values: np.ndarray, weights: np.ndarray | None) -> None:
-        finite = np.isfinite(values)
-        self.extreme = False
-        if weights is None:
-            self.values, self.weights = np.sort(values[finite]), None
-        else:
-            order = np.argsort(values[finite])
-            self.values, self.weights = values[finite][order], weights[finite][order] / weights[finite].sum()
+    def __init__(self, values: np.ndarray, weights: np.ndarray | None, *, ordered: bool = True) -> None:
+        """Only `moments` can do without the order."""
+        values, self.extreme = np.array(values), False
+        if not (finite := np.isfinite(values)).all():
+            values, weights = values[finite], None if weights is None else weights[finite]
+        if ordered and weights is not None:
+            order = np.argsort(values)
+            values, weights = values[order], weights[order]
+        elif ordered:
+            values.sort()
+        self.values, self.weights = values, None if weights is None else weights / weights.sum()
+
+    def _mean(self, values: np.ndarray) -> float:
+        return float(values.sum() / len(values) if self.weights is None else (self.weights * values).sum())
 
     def moments(self, about: float) -> tuple[float, float]:
         """The mean less `about`, and the standard deviation."""
         count = len(self.values)
         if not count:
             return np.nan, np.nan
-        middle = self.values[count // 2]
-        weights = np.full(count, 1 / count) if self.weights is None else self.weights
-        mean = float((weights * (self.values - middle)).sum())
-        deviations = self.values - middle - mean
-        size = float(np.abs(deviations).max()) or 1.0
-        spread = (weights * (deviations / size) ** 2).sum() * (count / (count - 1) if count > 1 else np.nan)
-        return float(middle - about + mean), size * sqrt(spread)
+        origin = self.values[0 if self.weights is None else self.weights.argmax()]
+        deviations = self.values - origin
+        deviations -= (mean := self._mean(deviations))
+        size = float(max(deviations.max(), -deviations.min())) or 1.0
+        deviations /= size
+        spread = self._mean(deviations * deviations) * (count / (count - 1) if count > 1 else np.nan)
+        return float(origin - about + mean), size * sqrt(spread)
 
     def share_below(self, value: float) -> float:
         below = int(np.searchsorted(self.values, value))
@@ -124,12 +130,14 @@ class Replicates:
             variances = self.var_t[:, k]
             return np.where(np.isfinite(variances), (self.t[:, k] - self.t0[k]) / np.sqrt(variances), np.nan)
 
-    def _ends(self, k: int, type: str, tails: tuple[float, float]) -> tuple[Sequence[float] | None, bool]:
-        """One output's interval, if it is defined, and whether it rests on an extreme replicate."""
+    def _ends(
+        self, k: int, type: str, tails: tuple[float, float]
+    ) -> tuple[Sequence[float] | None, Distribution]:
+        """One output's interval, if it is defined, and the distribution that it comes from."""
         t0, t = float(self.t0[k]), self.t[:, k]
         if type == "stud":
             t = self._pivots(k)
-        law = Distribution(t, self.weights)
+        law = Distribution(t, self.weights, ordered=type != "norm")
         ends: Sequence[float] | None = None
         if not len(law.values):
             ends = (np.nan, np.nan) if type == "perc" else None
@@ -149,30 +157,30 @@ class Replicates:
             ends = [2 * t0 - law.quantile(tail) for tail in tails[::-1]]
         elif self.var_t0 is not None:
             ends = [t0 - sqrt(self.var_t0[k]) * law.quantile(tail) for tail in tails[::-1]]
-        return ends if type == "perc" or (ends and np.isfinite(ends).all()) else None, law.extreme
+        return ends if type == "perc" or (ends and np.isfinite(ends).all()) else None, law
 
     def interval(self, type: str, conf: float) -> Interval:
         tails = (1 - conf) / 2, (1 + conf) / 2
-        found, types, extreme = [], [], []
+        found, types, extreme, left_out, lost = [], [], [], [], []
         for k in range(len(self.t0)):
             for used in (type, "perc"):
                 with np.errstate(all="ignore"):
-                    ends, at_the_edge = self._ends(k, used, tails)
+                    ends, law = self._ends(k, used, tails)
                 if ends is not None:
                     break
             found.append(ends)
             types.append(used)
-            extreme.append(at_the_edge)
-        self._warn(~np.isfinite(self.t).all(axis=0), "non-finite replicates were left out of the interval")
+            extreme.append(law.extreme)
+            finite = np.count_nonzero(np.isfinite(self.t[:, k])) if used == "stud" else len(law.values)
+            left_out.append(finite < len(self.t))
+            lost.append(finite - len(law.values))
+        self._warn(np.array(left_out), "non-finite replicates were left out of the interval")
         self._warn(
             np.array(types) != type, f'the "{type}" interval is undefined, so it is a percentile interval'
         )
-        lost = np.zeros(len(types), int)
-        for k in np.flatnonzero(np.array(types) == "stud").tolist():
-            lost[k] = np.count_nonzero(np.isfinite(self.t[:, k]) & ~np.isfinite(self._pivots(k)))
         self._warn(
-            lost > 0,
-            f"{'up to ' * (len(lost) > 1)}{lost.max()} of {len(self.t)} replicates have a variance that "
+            np.array(lost) > 0,
+            f"{'up to ' * (len(lost) > 1)}{max(lost)} of {len(self.t)} replicates have a variance that "
             'is 0 or not finite, and were left out of the "stud" interval',
         )
         self._warn(np.array(extreme), "extreme order statistics used as endpoints; use more replicates")

@@ -9,6 +9,7 @@ import numpy as np
 from gpudds.containers.darray import Names
 from gpudds.containers.labelled import pandas_frame, text_table
 from gpudds.containers.missing import omits
+from gpudds.linalg.scatter import column_norms
 from gpudds.resample.boot import check_takes_indices, design_of, groups_of, refuse_options
 from gpudds.resample.calls import first_call
 from gpudds.resample.compiled import data_for
@@ -69,19 +70,29 @@ def _summarised(
     t0: np.ndarray, values: np.ndarray, moves: np.ndarray, units: Units, names: Names
 ) -> Jackknife:
     """`moves` is `values - t0`, with the digits that the subtraction would lose. Both are overwritten."""
-    sizes, alone = np.diff(units.offsets), ~deletable(units.offsets)
-    values[alone], moves[alone] = t0, 0.0
-    if failed := int(np.count_nonzero(~np.isfinite(values).all(axis=1))):
-        warn(f"{failed} of {len(values)} deletions are not finite, nor are those outputs' bias and se")
-    size = sizes.repeat(sizes)[:, None] if len(sizes) > 1 else sizes[:, None]
-    with np.errstate(all="ignore"):
-        means = np.add.reduceat(moves, units.offsets[:-1]) / sizes[:, None]
-        pseudo_values = t0 - (size - 1) * moves
-        moves -= means.repeat(sizes, axis=0) if len(sizes) > 1 else means
-        scale = np.abs(moves).max(axis=0).clip(np.finfo(float).tiny)
-        se = scale * np.sqrt(((moves / scale) ** 2 * (1 - 1 / size)).sum(axis=0))
-        bias = ((sizes[:, None] - 1) * means).sum(axis=0)
+    sizes, failed = np.diff(units.offsets), 0
+    if sizes.min() == 1:
+        alone = ~deletable(units.offsets)
+        values[alone], moves[alone] = t0, 0.0
+    size, several = sizes[:, None], len(sizes) > 1
+    with np.errstate(all="ignore"), one_blas_thread:
+        means = (
+            np.add.reduceat(moves, units.offsets[:-1]) if several else np.ones(len(moves)) @ moves
+        ) / size
+        bias = ((size - 1) * means).sum(axis=0)
+        if several:
+            size, means = size.repeat(sizes, axis=0), means.repeat(sizes, axis=0)
+        pseudo_values = moves * (1.0 - size)
+        pseudo_values += t0
+        moves = moves - means
+        se = (
+            column_norms(moves * np.sqrt(1 - 1 / size))
+            if several
+            else column_norms(moves) * np.sqrt(1 - 1 / sizes)
+        )
         moves *= (1 / size - 1) * len(moves)
+    if not np.isfinite(bias).all() and (failed := int(np.count_nonzero(~np.isfinite(values).all(axis=1)))):
+        warn(f"{failed} of {len(values)} deletions are not finite, nor are those outputs' bias and se")
     values, pseudo_values, influence = map(units.in_user_order, (values, pseudo_values, moves))
     return Jackknife(t0, values, bias, se, pseudo_values, influence, names, len(values), failed)
 

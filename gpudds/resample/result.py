@@ -99,7 +99,10 @@ class Boot:
     def _moments(self) -> np.ndarray:
         with np.errstate(all="ignore"):
             return np.array(
-                [Distribution(t, self.weights).moments(t0) for t0, t in zip(self.t0, self.t.T, strict=True)]
+                [
+                    Distribution(t, self.weights, ordered=False).moments(t0)
+                    for t0, t in zip(self.t0, self.t.T, strict=True)
+                ]
             )
 
     @property

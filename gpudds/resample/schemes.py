@@ -1,6 +1,7 @@
 """How a replicate weights the units. A scheme needs no data, so any worker can make any replicate."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -8,18 +9,23 @@ from typing import ClassVar
 
 import numpy as np
 
-from gpudds.resample.sharing import ALIGNMENT, divide_replicates
+from gpudds.resample.sharing import ALIGNMENT, aligned_product, divide_replicates
+from gpudds.resample.strata import SMALL_STRATUM, of_whole_strata, stretches
 from gpudds.runtime.selection import current_backend
 from gpudds.runtime.tiles import batches, scratch_values
 from gpudds.runtime.worker import check_cancelled, current_device
 from gpudds_kernels import resampling
-from gpudds_kernels.arrays import Array, device_namespace, to_device, to_host
+from gpudds_kernels.arrays import Array, device_namespace, namespace, to_device, to_host
 from gpudds_kernels.operations import BLOCK_ROWS, Key, resampled_sums
 from gpudds_kernels.resampling import stratum_key
 
 
 def _new_weights(units: np.ndarray, replicates: np.ndarray) -> Array:
     return device_namespace(current_device()).empty((len(replicates), len(units)))
+
+
+def _side_by_side(parts: list[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else namespace(parts[0]).concatenate(parts, axis=1)
 
 
 @dataclass(frozen=True)
@@ -32,7 +38,6 @@ class Scheme(ABC):
     """Whether some units' weights cost as much as all of their stratum's."""
     keeps_sizes: ClassVar[bool] = True
     """Whether each stratum's weights add up to its size."""
-    has_joint_weights: ClassVar[bool] = False
 
     def size(self, stratum: int) -> int:
         return int(self.offsets[stratum + 1] - self.offsets[stratum])
@@ -41,39 +46,49 @@ class Scheme(ABC):
     def stratum_weights(self, stratum: int, units: np.ndarray, replicates: np.ndarray) -> Array:
         """(replicates, units), on this worker's device. The units rise, and count within the stratum."""
 
+    def joint_weights(self, strata: np.ndarray, units: np.ndarray, replicates: np.ndarray) -> Array:
+        """`stratum_weights` for several small strata, where `units[j]` lies in `strata[j]`."""
+        runs = stretches(strata, self.offsets, 0)
+        return _side_by_side([self.stratum_weights(int(strata[r.start]), units[r], replicates) for r in runs])
+
     def weights(self, units: np.ndarray, replicates: np.ndarray) -> Array:
         """`stratum_weights`, for rising units of any strata."""
-        cuts = np.searchsorted(units, self.offsets)
-        parts = [
-            self.stratum_weights(
-                stratum, units[cuts[stratum] : cuts[stratum + 1]] - self.offsets[stratum], replicates
-            )
-            for stratum in np.flatnonzero(np.diff(cuts)).tolist()
-        ]
-        if len(parts) <= 1:
-            return parts[0] if parts else _new_weights(units, replicates)
-        return device_namespace(current_device()).concatenate(parts, axis=1)
-
-    def joint_weights(self, units: np.ndarray, replicates: np.ndarray) -> Array:
-        """`weights`. With `has_joint_weights` it takes no call for each stratum, but longer for a unit."""
-        return self.weights(units, replicates)
+        if not len(units):
+            return _new_weights(units, replicates)
+        if len(self.offsets) == 2:
+            return self.stratum_weights(0, units, replicates)
+        strata = self.offsets.searchsorted(units, "right") - 1
+        units = units - self.offsets[strata]
+        return _side_by_side(
+            [
+                self.stratum_weights(int(strata[run.start]), units[run], replicates)
+                if strata[run.start] == strata[run.stop - 1]
+                else self.joint_weights(strata[run], units[run], replicates)
+                for run in stretches(strata, self.offsets, SMALL_STRATUM)
+            ]
+        )
 
     def all_weights(self, replicates: np.ndarray) -> np.ndarray:
-        return to_host(self.weights(np.arange(self.offsets[-1]), replicates))
+        return np.ascontiguousarray(to_host(self.weights(np.arange(self.offsets[-1]), replicates)))
+
+    def in_batches(
+        self, units: np.ndarray, replicates: np.ndarray, scratch_each: int = 0
+    ) -> Iterator[tuple[slice, Array]]:
+        """Yield `weights` for as many replicates as fit, with the caller's `scratch_each` values each."""
+        step = scratch_values() // max(len(units), scratch_each)
+        step = step // ALIGNMENT * ALIGNMENT or (1 if self.draws_whole_strata else ALIGNMENT)
+        for first in range(0, len(replicates), step):
+            check_cancelled()
+            yield slice(first, first + step), self.weights(units, replicates[first : first + step])
 
     def sums(self, stratum: int, first: int, values: Array, replicates: np.ndarray) -> np.ndarray:
         """(replicates, columns): the weighted sums of `values`, whose rows are the units from `first` on."""
-        span, batch = scratch_values() // ALIGNMENT, ALIGNMENT
-        if self.draws_whole_strata:
-            span, batch = len(values), ALIGNMENT if self.size(stratum) <= span else 1
-        sums = np.zeros((len(replicates), values.shape[1]))
+        span = len(values) if self.draws_whole_strata else scratch_values() // ALIGNMENT
+        sums, first = np.zeros((len(replicates), values.shape[1])), first + self.offsets[stratum]
         for start in range(0, len(values), span):
             part = values[start : start + span]
-            units = np.arange(first + start, first + start + len(part))
-            for done in range(0, len(replicates), batch):
-                check_cancelled()
-                weights = self.stratum_weights(stratum, units, replicates[done : done + batch])
-                sums[done : done + batch] += to_host(weights @ part)
+            for some, weights in self.in_batches(first + start + np.arange(len(part)), replicates):
+                sums[some] += aligned_product(weights, part)
         return sums
 
     def indices(self, replicates: np.ndarray) -> np.ndarray | list[np.ndarray]:
@@ -91,9 +106,7 @@ class Scheme(ABC):
 class Unweighted(Scheme):
     """The sample itself, whatever the replicate."""
 
-    has_joint_weights = True
-
-    def joint_weights(self, units: np.ndarray, replicates: np.ndarray) -> Array:
+    def weights(self, units: np.ndarray, replicates: np.ndarray) -> Array:
         return self.stratum_weights(0, units, replicates)
 
     def stratum_weights(self, stratum: int, units: np.ndarray, replicates: np.ndarray) -> Array:
@@ -105,20 +118,11 @@ class Unweighted(Scheme):
 
 class Ordinary(Scheme):
     name = "ordinary"
-    has_joint_weights = True
 
-    def joint_weights(self, units: np.ndarray, replicates: np.ndarray) -> Array:
-        strata = self.offsets.searchsorted(units, "right") - 1
-        # A stratum that has none of the units is made empty, so that the later ones keep their keys.
-        sizes = np.zeros(strata[-1] - strata[0] + 1, np.int64)
-        sizes[strata - strata[0]] = self.offsets[strata + 1] - self.offsets[strata]
-        offsets = np.r_[0, sizes.cumsum()]
-        drawn = resampling.ordinary_indices(offsets, stratum_key(self.key, int(strata[0])), replicates)
-        drawn += np.arange(0, drawn.size, offsets[-1])[:, None]
-        counts = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
-        if len(units) < offsets[-1]:
-            counts = counts.take(offsets[strata - strata[0]] + units - self.offsets[strata], axis=1)
-        return to_device(counts.astype(np.float64), current_device())
+    def joint_weights(self, strata: np.ndarray, units: np.ndarray, replicates: np.ndarray) -> Array:
+        return of_whole_strata(
+            resampling.stratified_counts, self.offsets, self.key, strata, units, replicates
+        )
 
     def stratum_weights(self, stratum: int, units: np.ndarray, replicates: np.ndarray) -> Array:
         out = _new_weights(units, replicates)
@@ -144,6 +148,10 @@ class Poisson(Scheme):
         resampling.fill_independent(out, units, stratum_key(self.key, stratum), replicates, True)
         return out
 
+    def joint_weights(self, strata: np.ndarray, units: np.ndarray, replicates: np.ndarray) -> Array:
+        weights = resampling.stratified_independent(strata, units, self.key, replicates, True)
+        return to_device(weights, current_device())
+
 
 @dataclass(frozen=True)
 class Bayesian(Scheme):
@@ -156,22 +164,23 @@ class Bayesian(Scheme):
 
     @classmethod
     def of(cls, key: Key, offsets: np.ndarray, count: int) -> "Bayesian":
-        scale = cls(key, offsets)._scales
-        return cls(
-            key,
-            offsets,
-            divide_replicates(current_backend(), lambda part: partial(scale, part), count, int(offsets[-1])),
-        )
+        scale, units = cls(key, offsets)._scales, int(offsets[-1])
+        scales = divide_replicates(current_backend(), lambda part: partial(scale, part), count, units)
+        return cls(key, offsets, scales)
 
     def _scales(self, replicates: np.ndarray) -> np.ndarray:
-        one = device_namespace(current_device()).ones((scratch_values(), 1))
-        totals = np.zeros((len(replicates), len(self.offsets) - 1))
-        for stratum in range(totals.shape[1]):
-            for first in range(0, self.size(stratum), len(one)):
-                totals[:, stratum] += self.sums(
-                    stratum, first, one[: self.size(stratum) - first], replicates
-                )[:, 0]
-        return np.diff(self.offsets) / totals
+        offsets, span = self.offsets, scratch_values()
+        totals = np.zeros((len(replicates), len(offsets) - 1))
+        for run in stretches(np.arange(len(offsets) - 1), offsets, SMALL_STRATUM, offsets[:-1]):
+            first, stop = offsets[run.start], offsets[run.stop]
+            if run.stop - run.start > 1:
+                for some, weights in self.in_batches(np.arange(first, stop), replicates):
+                    totals[some, run] = np.add.reduceat(to_host(weights), offsets[run] - first, axis=1)
+                continue
+            for start in range(0, stop - first, span):
+                ones = device_namespace(current_device()).ones((min(span, stop - first - start), 1))
+                totals[:, run] += self.sums(run.start, start, ones, replicates)
+        return np.diff(offsets) / totals
 
     def stratum_weights(self, stratum: int, units: np.ndarray, replicates: np.ndarray) -> Array:
         out = _new_weights(units, replicates)
@@ -179,6 +188,12 @@ class Bayesian(Scheme):
         if self.scales is not None:
             out *= to_device(self.scales[replicates, stratum, None], current_device())
         return out
+
+    def joint_weights(self, strata: np.ndarray, units: np.ndarray, replicates: np.ndarray) -> Array:
+        weights = resampling.stratified_independent(strata, units, self.key, replicates, False)
+        if self.scales is not None:
+            weights *= self.scales[replicates, strata[0] : strata[-1] + 1].take(strata - strata[0], axis=1)
+        return to_device(weights, current_device())
 
     def indices(self, replicates: np.ndarray) -> np.ndarray:
         raise ValueError("the Bayesian bootstrap weights rows and draws none; counts(r) gives the weights")
@@ -217,22 +232,19 @@ class ByIndices(Scheme):
     draws_whole_strata = True
 
     @abstractmethod
-    def _draw(self, offsets: np.ndarray, key: Key, first: int, replicates: np.ndarray) -> np.ndarray:
-        """The indices of the strata at `offsets`, counted from unit `first`."""
+    def _draw(self, offsets: np.ndarray, key: Key, replicates: np.ndarray) -> np.ndarray: ...
+
+    def _counts(self, offsets: np.ndarray, key: Key, replicates: np.ndarray) -> np.ndarray:
+        return resampling.counts_of(self._draw(offsets, key, replicates), offsets[-1])
 
     def indices(self, replicates: np.ndarray) -> np.ndarray:
-        return self._draw(self.offsets, self.key, 0, replicates)
+        return self._draw(self.offsets, self.key, replicates)
+
+    def joint_weights(self, strata: np.ndarray, units: np.ndarray, replicates: np.ndarray) -> Array:
+        return of_whole_strata(self._counts, self.offsets, self.key, strata, units, replicates)
 
     def stratum_weights(self, stratum: int, units: np.ndarray, replicates: np.ndarray) -> Array:
-        n, key = self.size(stratum), stratum_key(self.key, stratum)
-        counts = np.empty((len(replicates), len(units)))
-        step = max(scratch_values() // 8 // n, 1)
-        chosen = slice(units[0], units[-1] + 1) if (np.diff(units) == 1).all() else units
-        for done in range(0, len(replicates), step):
-            drawn = self._draw(np.array([0, n]), key, self.offsets[stratum], replicates[done : done + step])
-            for k, row in enumerate(drawn, done):
-                counts[k] = np.bincount(row, minlength=n)[chosen]
-        return to_device(counts, current_device())
+        return self.joint_weights(np.array([stratum]), units, replicates)
 
 
 @dataclass(frozen=True)
@@ -241,39 +253,65 @@ class Balanced(ByIndices):
 
     name = "balanced"
 
-    def _draw(self, offsets: np.ndarray, key: Key, first: int, replicates: np.ndarray) -> np.ndarray:
+    def _draw(self, offsets: np.ndarray, key: Key, replicates: np.ndarray) -> np.ndarray:
         return resampling.balanced_indices(offsets, key, replicates, self.count)
 
 
 class Permutation(ByIndices):
     name = "permutation"
 
-    def _draw(self, offsets: np.ndarray, key: Key, first: int, replicates: np.ndarray) -> np.ndarray:
+    def _draw(self, offsets: np.ndarray, key: Key, replicates: np.ndarray) -> np.ndarray:
         rows = np.tile(np.arange(offsets[-1]), (len(replicates), 1))
         resampling.shuffle(rows, offsets, key, replicates)
         return rows
 
 
 @dataclass(frozen=True)
-class Antithetic(ByIndices):
+class Antithetic(Scheme):
     """Hall's (1989) pairs: replicate 2j + 1 swaps each draw of replicate 2j for its opposite in influence."""
 
     opposites: np.ndarray
 
     name = "antithetic"
+    draws_whole_strata = True
 
     @classmethod
     def of(cls, key: Key, offsets: np.ndarray, influence: np.ndarray) -> "Antithetic":
         # Rounding must not order tied values, or the draws would depend on the layout.
-        ranked = np.round(influence / (np.abs(influence).max() or 1.0), 9)
-        opposites = np.empty(len(influence), np.int64)
-        for start, stop in pairwise(offsets):
-            order = start + np.argsort(ranked[start:stop], kind="stable")
-            opposites[order] = order[::-1]
+        ranked = np.rint(influence / (np.abs(influence).max() or 1.0) * 1e9).astype(np.int64)
+        units, sizes = np.arange(len(ranked)), np.diff(offsets)
+        order = np.sort(ranked * len(units) + units) % len(units)
+        order = order[np.argsort(offsets[:-1].repeat(sizes)[order], kind="stable")]
+        opposites = np.empty_like(units)
+        opposites[order] = order[(offsets[:-1] + offsets[1:] - 1).repeat(sizes) - units]
         return cls(key, offsets, opposites)
 
-    def _draw(self, offsets: np.ndarray, key: Key, first: int, replicates: np.ndarray) -> np.ndarray:
-        rows = resampling.ordinary_indices(offsets, key, replicates // 2)
-        odd = replicates % 2 == 1
-        rows[odd] = self.opposites[first + rows[odd]] - first
+    def weights(self, units: np.ndarray, replicates: np.ndarray) -> Array:
+        needed, places = np.unique([units, self.opposites[units]], return_inverse=True)
+        pairs, pair = np.unique(replicates // 2, return_inverse=True)
+        drawn = Ordinary(self.key, self.offsets).weights(needed, pairs)
+        xp = namespace(drawn)
+        both = drawn.take(xp.asarray(places.ravel()), axis=1).reshape(2 * len(pairs), len(units))
+        return both.take(xp.asarray(2 * pair + replicates % 2), axis=0)
+
+    def stratum_weights(self, stratum: int, units: np.ndarray, replicates: np.ndarray) -> Array:
+        return self.weights(units + self.offsets[stratum], replicates)
+
+    def sums(self, stratum: int, first: int, values: Array, replicates: np.ndarray) -> np.ndarray:
+        """One ordinary replicate of each unit's values beside its opposite's gives both of a pair."""
+        xp, width, (start, stop) = namespace(values), values.shape[1], self.offsets[stratum : stratum + 2]
+        pairs, pair = np.unique(replicates // 2, return_inverse=True)
+        sums = np.zeros((len(pairs), 2 * width))
+        span = max(scratch_values() // (2 * width * BLOCK_ROWS), 1) * BLOCK_ROWS
+        for done in range(0, stop - start, span):
+            units = np.arange(start + done, min(start + done + span, stop))
+            rows = np.column_stack([units, self.opposites[units]]).ravel() - (start + first)
+            held = xp.asarray((rows >= 0) & (rows < len(values)))[:, None]
+            both = xp.where(held, values.take(xp.asarray(rows.clip(0, len(values) - 1)), axis=0), 0.0)
+            sums += Ordinary(self.key, self.offsets).sums(stratum, done, both.reshape(len(units), -1), pairs)
+        return sums.reshape(-1, 2, width)[pair, replicates % 2]
+
+    def indices(self, replicates: np.ndarray) -> np.ndarray:
+        rows, odd = resampling.ordinary_indices(self.offsets, self.key, replicates // 2), replicates % 2 == 1
+        rows[odd] = self.opposites[rows[odd]]
         return rows

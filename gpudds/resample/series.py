@@ -11,7 +11,7 @@ import numpy as np
 from gpudds.containers.observations import observations
 from gpudds.containers.seeds import Seed, key_of, resolve_seed
 from gpudds.resample.design import Units, make_design
-from gpudds.resample.functions import replicate_generator, whole_sample
+from gpudds.resample.functions import Generators, whole_sample
 from gpudds.resample.result import MOST_REPLICATES, Boot, names_to_report
 from gpudds.resample.sample import Sample
 from gpudds.resample.schemes import ByIndices, Ordinary
@@ -21,7 +21,8 @@ from gpudds.resample.statistics.base import Statistic
 from gpudds.resample.statistics.named import as_statistic
 from gpudds.resample.table import Table
 from gpudds.runtime.arguments import checked_choice, checked_flag, checked_integer, checked_number
-from gpudds_kernels.operations import Key, fill_uniform
+from gpudds_kernels.operations import Key
+from gpudds_kernels.resampling import fill_fixed_blocks, fill_geometric_blocks
 
 SIMS = ("fixed", "geometric", "geom", "model", "scramble")
 
@@ -38,23 +39,13 @@ class Blocks(ByIndices):
 
     name = "blocks"
 
-    def _draw(self, offsets: np.ndarray, key: Key, first: int, replicates: np.ndarray) -> np.ndarray:
-        n, length, block = int(offsets[-1]), self.length, int(self.block)
-        uniforms = np.empty((len(replicates), 2 * length if self.geometric else -(-length // block)))
-        for row, replicate in zip(uniforms, replicates.tolist(), strict=True):
-            fill_uniform(row, key, replicate * len(row))
-        choices = n if self.wrap else n - self.block + 1
+    def _draw(self, offsets: np.ndarray, key: Key, replicates: np.ndarray) -> np.ndarray:
+        n, block, rows = int(offsets[-1]), int(self.block), np.empty((len(replicates), self.length), np.int64)
         if self.geometric:
-            begins = uniforms[:, length:] * self.block < 1
-            begins[:, 0] = True
-            firsts = np.flatnonzero(begins)
-            starts = (uniforms[:, :length][begins] * choices).astype(np.int64)
-            places = np.repeat(starts - firsts, np.diff(firsts, append=begins.size))
-            places = (places + np.arange(begins.size)).reshape(begins.shape)
+            fill_geometric_blocks(rows, n, self.block, key, replicates)
         else:
-            runs = (uniforms * choices).astype(np.int64)[:, :, None] + np.arange(block)
-            places = runs.reshape(len(runs), -1)[:, :length]
-        return np.remainder(places, n, out=places, where=places >= n)
+            fill_fixed_blocks(rows, n, block, n if self.wrap else n - block + 1, key, replicates)
+        return rows
 
 
 class _SeriesDraws(Draws):
@@ -88,7 +79,7 @@ def _of_model(generator: Generator, length: int, arguments: Any, data: Any, repl
 class _Scrambler:
     """Algorithm 8.1: a series with the same mean and, on average, periodogram, from random phases."""
 
-    key: Key
+    generators: Generators
     mean: float
     spectrum: np.ndarray
     ordered: np.ndarray | None
@@ -105,10 +96,10 @@ class _Scrambler:
         if ordered is not None:
             ranks = (ordered.searchsorted(values) + ordered.searchsorted(values, "right") + 1) / 2
             scores = np.vectorize(NormalDist().inv_cdf)(ranks / (rows.n + 1))
-        return cls(key, scores.mean(), np.fft.fft(scores - scores.mean()), ordered)
+        return cls(Generators(key), scores.mean(), np.fft.fft(scores - scores.mean()), ordered)
 
     def __call__(self, data: Any, replicate: int) -> Any:
-        phases = np.exp(2j * np.pi * replicate_generator(self.key, replicate).random(len(self.spectrum)))
+        phases = np.exp(2j * np.pi * self.generators.of(replicate).random(len(self.spectrum)))
         series = self.mean + np.sqrt(2) * np.fft.ifft(phases * self.spectrum).real
         if self.ordered is not None:
             series[series.argsort()] = self.ordered

@@ -2,12 +2,18 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
 from time import monotonic
 from typing import Any, Self
 
 import numpy as np
 
 from gpudds.runtime.backend import Backend, Task
+from gpudds.runtime.selection import current_backend
+from gpudds.runtime.sharded import Sharded
+from gpudds.runtime.worker import execute, inside_worker
+from gpudds_kernels.arrays import CPU, Array, to_host
 
 ALIGNMENT = 16
 """Replicates are divided in multiples of this, so a product has one shape for any number of workers."""
@@ -15,24 +21,71 @@ ALIGNMENT = 16
 LEAST_DRAWS_PER_WORKER = 1 << 18
 """With fewer draws than this, handing replicates to another worker takes longer than drawing them."""
 
+LEAST_VALUES_PER_THREAD = 1 << 15
+MOST_SPARE_VALUES = 1 << 24
+"""A user's function's resamples are drawn side by side, up to this much memory."""
+
 DRAWS_PER_ROUND = 1 << 32
 LEAST_REPLICATES_PER_ROUND = 256
 """Each round reads the data again."""
+
+MOST_BORROWED_VALUES = 1 << 21
+"""Idle workers in other processes may each take a copy of data up to this size."""
 
 MOST_ROUNDS = 50
 QUIET_SECONDS = 2.0
 
 
+def aligned_product(weights: Array, values: Array) -> np.ndarray:
+    """`weights @ values`, `ALIGNMENT` replicates at a time."""
+    whole = len(weights) // ALIGNMENT * ALIGNMENT
+    product = np.empty((len(weights), values.shape[1]))
+    if whole:
+        groups = weights[:whole].reshape(-1, ALIGNMENT, len(values))
+        product[:whole] = to_host(groups @ values).reshape(whole, -1)
+    if whole < len(weights):
+        product[whole:] = to_host(weights[whole:] @ values)
+    return product
+
+
+def workers_to_a_shard(sharded: Sharded, values: int) -> int:
+    """Workers that hold no shard borrow them, where that is cheap, and take some of the replicates."""
+    borrow = sharded.backend.shares_memory or values <= MOST_BORROWED_VALUES
+    return sharded.backend.workers // len(set(sharded.owners)) if borrow else 1
+
+
 def split_evenly(replicates: np.ndarray, parts: int) -> list[np.ndarray]:
     groups = -(-len(replicates) // ALIGNMENT)
     parts = max(min(parts, groups), 1)
-    return np.split(replicates, [ALIGNMENT * (groups * k // parts) for k in range(1, parts)])
+    cuts = [ALIGNMENT * (groups * k // parts) for k in range(parts + 1)]
+    return [replicates[start:stop] for start, stop in pairwise(cuts)]
 
 
 def split_for_workers(replicates: np.ndarray, draws_each: int, workers: int) -> list[np.ndarray]:
     return split_evenly(
         replicates, min(workers, max(draws_each, 256) * len(replicates) // LEAST_DRAWS_PER_WORKER)
     )
+
+
+def drawing_threads(values_each: int) -> int:
+    """How many of the workers' threads can draw resamples of this size for the caller's own thread."""
+    if inside_worker() or not (backend := current_backend()).shares_memory:
+        return 1
+    return max(min(backend.workers, MOST_SPARE_VALUES // values_each), 1)
+
+
+def even_runs(length: int, parts: int) -> list[slice]:
+    parts = min(parts, length)
+    return [slice(length * k // parts, length * (k + 1) // parts) for k in range(parts)]
+
+
+def side_by_side(draw: Callable[[slice], Any], count: int, values_each: int) -> list[Any]:
+    """`draw` for runs of `range(count)`. The threads are idle again before a user's function is called."""
+    threads = min(drawing_threads(values_each), count * values_each // LEAST_VALUES_PER_THREAD)
+    runs = even_runs(count, max(threads, 1))
+    if len(runs) < 2:
+        return list(map(draw, runs))
+    return current_backend().run([Task(k, partial(execute, CPU, draw, (run,))) for k, run in enumerate(runs)])
 
 
 def _is_watched() -> bool:

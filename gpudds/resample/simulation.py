@@ -8,7 +8,7 @@ import numpy as np
 
 from gpudds.containers.darray import Names
 from gpudds.resample.calls import call_each, first_call, replicate_place
-from gpudds.resample.functions import own_view, parameters_of, replicate_generator
+from gpudds.resample.functions import Generators, own_view, parameters_of
 from gpudds_kernels.operations import Key
 
 
@@ -17,7 +17,7 @@ class Generator:
     """A user's `ran_gen`. It takes R's arguments and then, if it has room for one, a NumPy Generator."""
 
     function: Callable[..., Any]
-    key: Key
+    generators: Generators
     seeded: bool
 
     @classmethod
@@ -30,10 +30,10 @@ class Generator:
         )
         if seed_given and not seeded:
             raise ValueError(f"seed cannot reach a ran_gen of ({arguments}); add rng, a NumPy Generator")
-        return cls(ran_gen, key, seeded)
+        return cls(ran_gen, Generators(key), seeded)
 
     def __call__(self, replicate: int, *arguments: Any) -> Any:
-        return self.function(*arguments, *[replicate_generator(self.key, replicate)] * self.seeded)
+        return self.function(*arguments, *[self.generators.of(replicate)] * self.seeded)
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,8 @@ class Simulation:
 
 def take_rows(data: Any, rows: np.ndarray) -> Any:
     """Some rows, in the data's own kind. A pandas table is numbered afresh, since its labels would repeat."""
+    if type(data) is np.ndarray and data.flags.c_contiguous:
+        return data.take(rows, axis=0)
     if hasattr(data, "iloc"):
         return data.take(rows).reset_index(drop=True)
     return data.take(rows) if type(data).__module__.startswith("pyarrow") else data[rows]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 from operator import add
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,24 +13,20 @@ from gpudds.bsp.mapping import map_merge, map_merge_each
 from gpudds.containers.labels import zipped
 from gpudds.containers.layout import scatter, shard_sizes
 from gpudds.resample.schemes import Scheme, Unweighted
-from gpudds.resample.sharing import ALIGNMENT, in_rounds, split_for_workers
+from gpudds.resample.sharing import aligned_product, in_rounds, split_for_workers, workers_to_a_shard
+from gpudds.resample.strata import SMALL_STRATUM, SPAN_UNITS, stretches
 from gpudds.runtime.backend import Backend
 from gpudds.runtime.sharded import Sharded
-from gpudds.runtime.tiles import tiles
-from gpudds.runtime.worker import check_cancelled, current_device, make_resident
+from gpudds.runtime.tiles import scratch_values, tiles
+from gpudds.runtime.worker import current_device, make_resident
 from gpudds_kernels.arrays import Array, device_namespace, namespace, to_host
 from gpudds_kernels.operations import BLOCK_ROWS
 from gpudds_kernels.resampling import add_to_groups
 
-MOST_BORROWED_VALUES = 1 << 21
-"""Idle workers in other processes may each take a copy of data up to this size."""
-
 MOST_CLUSTER_TOTALS = 1 << 29
 
-MANY_STRATA = SMALL_STRATUM = 256
-SPAN_UNITS = 4096
-DRAWS_PER_CALL = 3000
-"""A call for each stratum costs as much as making this many more draws jointly."""
+DRAWS_PER_CALL = 1 << 15
+"""A stratum with fewer draws than this, in all replicates, does not repay a call of its own."""
 
 Compute = Callable[[Array], Array]
 """Turns a tile into a C-ordered float64 matrix with as many rows, on the same device."""
@@ -44,6 +40,22 @@ def _unchanged(tile: Array) -> Array:
     return tile
 
 
+class _Run(NamedTuple):
+    """The values of some strata's units. Within each stratum those are consecutive."""
+
+    strata: np.ndarray
+    starts: np.ndarray
+    """Where each stratum starts among the values."""
+    firsts: np.ndarray
+    """The unit there."""
+    values: Array
+
+    @property
+    def units(self) -> np.ndarray:
+        lengths = np.diff(self.starts, append=len(self.values))
+        return (self.firsts - self.starts).repeat(lengths) + np.arange(len(self.values))
+
+
 @dataclass(frozen=True)
 class _Reader:
     """A shard is rows that are consecutive units from `first_unit` on, or else (rows, their units)."""
@@ -54,105 +66,90 @@ class _Reader:
     offsets: np.ndarray
     first_unit: int
 
-    @property
-    def many_small_strata(self) -> bool:
-        return len(self.offsets) > MANY_STRATA and np.diff(self.offsets).max() <= SMALL_STRATUM
-
     def _tiles(self, shard: Any, first_row: int, whole: bool) -> Iterator[tuple[int, Array | None, Array]]:
-        """Yield each tile's first row, its units unless they are consecutive, and their values, by unit."""
+        """Yield each tile's first unit, or else all its units if they are not consecutive, and its values."""
         rows, units = shard if isinstance(shard, tuple) else (shard, None)
         # A run draws the blocks at its ends in full, so interleaved strata need longer tiles.
         least = rows.shape[0] if whole else 1 if units is None else 4 * BLOCK_ROWS * (len(self.offsets) - 1)
         for row, tile in tiles(
             rows, first_row, scratch_columns=self.scratch, min_rows=least, align=BLOCK_ROWS
         ):
-            with np.errstate(all="ignore"):
-                values = self.compute(tile)
-            if units is None:
-                yield row, None, values
-            else:
-                own = make_resident(units[row - first_row :][: len(tile)])
-                order = namespace(values).argsort(own)
-                yield row, own[order], values.take(order, axis=0)
+            own = None if units is None else make_resident(units[row - first_row :][: len(tile)])
+            yield self.first_unit + row, own, self.compute(tile)
 
-    def _spans(self, shard: Any, first_row: int) -> Iterator[tuple[np.ndarray, Array]]:
-        """Yield rising units, of any strata, and their values."""
-        for row, own, values in self._tiles(shard, first_row, False):
-            units = self.first_unit + row + np.arange(len(values)) if own is None else to_host(own)
-            for start in range(0, len(units), SPAN_UNITS):
-                yield units[start : start + SPAN_UNITS], values[start : start + SPAN_UNITS]
-
-    def _strata_of(self, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The strata of rising units, and where each starts among them."""
-        return np.unique(self.offsets.searchsorted(units, "right") - 1, return_index=True)
-
-    def runs(self, shard: Any, first_row: int, whole: bool = False) -> Iterator[tuple[int, int, Array]]:
-        """Yield the values of consecutive units: their stratum, the first one's number in it, and them."""
-        for row, own, values in self._tiles(shard, first_row, whole):
+    def runs(self, shard: Any, first_row: int, small: int, whole: bool = False) -> Iterator[_Run]:
+        """Strata of up to `small` units come together, and others alone."""
+        for first, own, values in self._tiles(shard, first_row, whole):
             if own is None:
-                cuts = (self.offsets - (self.first_unit + row)).clip(0, len(values))
-                firsts = self.first_unit + row + cuts
+                cuts = np.minimum(np.maximum(self.offsets - first, 0), len(values))
+                firsts = first + cuts
             else:
                 xp = namespace(values)
+                order = xp.argsort(own)
+                own, values = own[order], values.take(order, axis=0)
                 places = xp.searchsorted(own, xp.asarray(self.offsets))
                 cuts, firsts = to_host(places), to_host(own[xp.minimum(places, len(own) - 1)])
-            for stratum in np.flatnonzero(np.diff(cuts)).tolist():
-                yield (
-                    stratum,
-                    int(firsts[stratum] - self.offsets[stratum]),
-                    values[cuts[stratum] : cuts[stratum + 1]],
-                )
+            [strata] = (cuts[1:] > cuts[:-1]).nonzero()
+            for run in stretches(strata, self.offsets, small, cuts[strata]):
+                some = strata[run]
+                start, stop = int(cuts[some[0]]), int(cuts[some[-1] + 1])
+                yield _Run(some, cuts[some] - start, firsts[some], values[start:stop])
 
+    @np.errstate(all="ignore")
     def sums(
-        self, scheme: Scheme, replicates: np.ndarray, apart: bool, shard: Any, first_row: int
+        self, scheme: Scheme, small: int, apart: bool, replicates: np.ndarray, shard: Any, first_row: int
     ) -> np.ndarray:
         sums = np.zeros((len(replicates), len(self.offsets) - 1 if apart else 1, self.width))
-        for stratum, first, values in self.runs(shard, first_row, scheme.draws_whole_strata):
-            with np.errstate(all="ignore"):
-                sums[:, stratum if apart else 0] += scheme.sums(stratum, first, values, replicates)
+        for run in self.runs(shard, first_row, small, scheme.draws_whole_strata):
+            if len(run.strata) == 1:
+                stratum = int(run.strata[0])
+                first = int(run.firsts[0] - self.offsets[stratum])
+                sums[:, stratum if apart else 0] += scheme.sums(stratum, first, run.values, replicates)
+                continue
+            for some, weights in scheme.in_batches(run.units, replicates, apart * run.values.size):
+                if apart:
+                    terms = to_host(weights[:, :, None] * run.values)
+                    sums[some, run.strata] += np.add.reduceat(terms, run.starts, axis=1)
+                else:
+                    sums[some, 0] += aligned_product(weights, run.values)
         return sums
 
-    def joint_sums(
-        self, scheme: Scheme, replicates: np.ndarray, apart: bool, shard: Any, first_row: int
+    @np.errstate(all="ignore")
+    def squares(
+        self, scheme: Scheme, replicates: np.ndarray, slopes: np.ndarray, shard: Any, first_row: int
     ) -> np.ndarray:
-        """`sums`, with no call for each stratum."""
-        sums = np.zeros((len(replicates), len(self.offsets) - 1 if apart else 1, self.width))
-        for units, values in self._spans(shard, first_row):
-            strata, starts = self._strata_of(units)
-            for part in (slice(start, start + ALIGNMENT) for start in range(0, len(replicates), ALIGNMENT)):
-                check_cancelled()
-                weights = scheme.joint_weights(units, replicates[part])
-                with np.errstate(all="ignore"):
-                    if apart:
-                        terms = to_host(weights[:, :, None] * values)
-                        sums[part, strata] += np.add.reduceat(terms, starts, axis=1)
-                    else:
-                        sums[part, 0] += to_host(weights @ values)
+        sums = np.zeros((len(replicates), slopes.shape[2]))
+        for run in self.runs(shard, first_row, SMALL_STRATUM):
+            all_units, xp = run.units, namespace(run.values)
+            for start in range(0, len(all_units), SPAN_UNITS):
+                units, values = all_units[start : start + SPAN_UNITS], run.values[start : start + SPAN_UNITS]
+                for some, weights in scheme.in_batches(units, replicates, len(units) * sums.shape[1]):
+                    parts = values @ xp.asarray(slopes[some])
+                    parts *= parts
+                    sums[some] += to_host(weights[:, None] @ parts)[:, 0]
         return sums
 
-    def joint_power_sums(self, shard: Any, first_row: int) -> np.ndarray:
-        sums = np.zeros((4, len(self.offsets) - 1, self.width))
-        for units, values in self._spans(shard, first_row):
-            (strata, starts), x = self._strata_of(units), to_host(values)
-            with np.errstate(all="ignore"):
-                sums[:, strata] += np.add.reduceat([np.ones_like(x), x, x * x, x * x * x], starts, axis=1)
-        return sums
-
+    @np.errstate(all="ignore")
     def power_sums(self, shard: Any, first_row: int) -> np.ndarray:
         sums = np.zeros((4, len(self.offsets) - 1, self.width))
-        for stratum, _, values in self.runs(shard, first_row):
-            xp = namespace(values)
-            with np.errstate(all="ignore"):
-                ones, squares = xp.ones(len(values)), values * values
-                first, second = ones @ values, ones @ squares
-                squares *= values
-                sums[1:, stratum] += to_host(xp.stack([first, second, ones @ squares]))
-            sums[0, stratum] += len(values)
+        for strata, starts, _, values in self.runs(shard, first_row, SMALL_STRATUM):
+            if len(strata) > 1:
+                x = to_host(values)
+                sums[:, strata] += np.add.reduceat([np.ones_like(x), x, x * x, x * x * x], starts, axis=1)
+                continue
+            ones, squares, own = namespace(values).ones(len(values)), values * values, sums[:, strata[0]]
+            own[0] += len(values)
+            own[1] += to_host(ones @ values)
+            own[2] += to_host(ones @ squares)
+            squares *= values
+            own[3] += to_host(ones @ squares)
         return sums
 
-    def pieces(self, shard: Any, first_row: int) -> list[tuple[int, np.ndarray]]:
+    @np.errstate(all="ignore")
+    def pieces(self, shard: Any, first_row: int) -> list[tuple[slice | np.ndarray, np.ndarray]]:
         return [
-            (self.offsets[s] + first, to_host(values)) for s, first, values in self.runs(shard, first_row)
+            (slice(first, first + len(values)) if own is None else to_host(own), to_host(values))
+            for first, own, values in self._tiles(shard, first_row, False)
         ]
 
 
@@ -194,9 +191,12 @@ class UnitValues:
         offsets: np.ndarray,
         units: range,
     ) -> "UnitValues":
-        """Each row is a unit."""
+        """Each row is a unit. If strata lie mingled and the values are few, they are put in order once."""
         reader = _Reader(compute, width, width, offsets, units.start)
-        return cls(rows if of_rows is None else zipped(rows, of_rows), reader, units, len(units) * columns)
+        found = cls(rows if of_rows is None else zipped(rows, of_rows), reader, units, len(units) * columns)
+        if of_rows is None or len(units) * width > 4 * scratch_values():
+            return found
+        return cls.of_table(rows.backend, found.gathered(), offsets, units)
 
     @classmethod
     def of_table(cls, backend: Backend, table: np.ndarray, offsets: np.ndarray, units: range) -> "UnitValues":
@@ -215,46 +215,62 @@ class UnitValues:
             self, reader=replace(self.reader, compute=composed, width=width, scratch=self.width + width)
         )
 
+    def _divided(
+        self, count: int, draws: int, job: Callable[[np.ndarray], Callable[[Any, int], np.ndarray]]
+    ) -> np.ndarray:
+        """Add up `job(numbers)` over the shards, for parts of `range(count)`, and join the results."""
+        spare, sums = workers_to_a_shard(self.sharded, self.stored_values), []
+        for numbers in in_rounds(np.arange(count), draws, self.sharded.backend.workers):
+            with np.errstate(all="ignore"):
+                jobs = [job(part) for part in split_for_workers(numbers, draws, spare)]
+                sums += map_merge_each(self.sharded, jobs, add)
+        return np.concatenate(sums)
+
     def sums(self, scheme: Scheme, replicates: np.ndarray, *, by_stratum: bool = False) -> np.ndarray:
         """(replicates, width), or (replicates, strata, width): the values' sums under each one's weights."""
-        backend, draws = self.sharded.backend, len(self.units) * -(-self.width // 8)
-        # Workers that hold no shard borrow them, where that is cheap, and take some of the replicates.
-        borrow = backend.shares_memory or self.stored_values <= MOST_BORROWED_VALUES
-        spare = backend.workers // len(set(self.sharded.owners)) if borrow else 1
-        reader, sums = self.reader, []
-        few_draws = len(replicates) * reader.offsets[-1] < DRAWS_PER_CALL * len(reader.offsets)
-        jointly = few_draws and scheme.has_joint_weights and reader.many_small_strata
-        read = reader.joint_sums if jointly else reader.sums
-        for numbers in in_rounds(replicates, draws, backend.workers):
-            parts = split_for_workers(numbers, draws, spare)
-            with np.errstate(all="ignore"):
-                sums += map_merge_each(
-                    self.sharded, [partial(read, scheme, part, by_stratum) for part in parts], add
-                )
-        return np.concatenate(sums) if by_stratum else np.concatenate(sums)[:, 0]
+        small = min(DRAWS_PER_CALL // len(replicates), SMALL_STRATUM)
+        read, draws = (
+            partial(self.reader.sums, scheme, small, by_stratum),
+            len(self.units) * -(-self.width // 8),
+        )
+        sums = self._divided(len(replicates), draws, lambda part: partial(read, replicates[part]))
+        return sums if by_stratum else sums[:, 0]
+
+    def squares(self, scheme: Scheme, replicates: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """(replicates, k): the weighted sums of the squares of each one's `values @ slopes[r]`."""
+        read, draws = partial(self.reader.squares, scheme), len(self.units) * -(-slopes[0].size // 8)
+        return self._divided(
+            len(replicates), draws, lambda part: partial(read, replicates[part], slopes[part])
+        )
 
     def totals(self) -> np.ndarray:
         return self.sums(Unweighted((0, 0), self.reader.offsets), np.zeros(1, np.int64))[0]
 
     def central_powers(self) -> tuple[np.ndarray, np.ndarray]:
         """The sums of the values' squares and cubes, about the mean of their own stratum."""
-        read = self.reader.joint_power_sums if self.reader.many_small_strata else self.reader.power_sums
         with np.errstate(all="ignore"):
-            count, first, second, third = map_merge(self.sharded, read, add)
-            mean = first / count.clip(1)
+            count, first, second, third = map_merge(self.sharded, self.reader.power_sums, add)
+            mean = first / np.maximum(count, 1)
             squares = second - first * mean
             # What is left of a constant column is rounding.
             varies = squares > 1e-13 * second
             cubes = third - mean * (3 * second - 2 * first * mean)
             return (squares * varies).sum(axis=0), (cubes * varies).sum(axis=0)
 
+    def gathered(self) -> np.ndarray:
+        """(units, width), in the units' order."""
+        values, first = np.empty((len(self.units), self.width)), self.units.start
+        for own, piece in map_merge(self.sharded, self.reader.pieces, add):
+            values[slice(own.start - first, own.stop - first) if isinstance(own, slice) else own - first] = (
+                piece
+            )
+        return values
+
     def centred(self) -> np.ndarray:
         """(all units, width): the values less the mean of their stratum, and 0 for other samples' units."""
         offsets = self.reader.offsets
-        values = np.zeros((offsets[-1], self.width))
-        for first, piece in map_merge(self.sharded, self.reader.pieces, add):
-            values[first : first + len(piece)] = piece
-        return centred_in_strata(values, offsets)
+        others = self.units.start, offsets[-1] - self.units.stop
+        return centred_in_strata(np.pad(self.gathered(), [others, (0, 0)]), offsets)
 
 
 def centred_in_strata(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The Poisson bootstrap of a stream (Oza and Russell 2001), with weights keyed by each row's position."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpudds.bsp.mapping import map_merge_each
+from gpudds.containers.grouping import grouped
 from gpudds.containers.observations import Observations, observations
 from gpudds.containers.seeds import Seed, key_of, resolve_seed
 from gpudds.resample.design import make_design
@@ -16,11 +17,10 @@ from gpudds.resample.intervals import acceleration_of
 from gpudds.resample.result import MOST_REPLICATES, Boot, names_to_report
 from gpudds.resample.sample import Sample
 from gpudds.resample.schemes import Poisson
-from gpudds.resample.sharing import split_for_workers
-from gpudds.resample.sources import Source, estimate, settled_ties
+from gpudds.resample.sharing import split_for_workers, workers_to_a_shard
+from gpudds.resample.sources import Source, settled_ties
 from gpudds.resample.statistics.named import as_statistic
 from gpudds.resample.table import Table
-from gpudds.resample.unit_values import MOST_BORROWED_VALUES
 from gpudds.runtime.arguments import checked_integer
 from gpudds.runtime.blas import one_blas_thread
 from gpudds.runtime.tiles import tiles
@@ -54,7 +54,8 @@ class _Kept(NamedTuple):
     @classmethod
     def of(cls, priorities: np.ndarray, rows: Array) -> "_Kept":
         chosen = np.argsort(priorities)[:KEPT_ROWS]
-        return cls(priorities[chosen], to_host(rows[namespace(rows).asarray(chosen)]).astype(np.float64))
+        kept = to_host(rows[namespace(rows).asarray(chosen)])
+        return cls(priorities[chosen], kept.astype(np.float64, copy=False))
 
 
 class _Summary(NamedTuple):
@@ -83,7 +84,7 @@ class _Plan:
         return sum(part.summariser.width for part in self.parts)
 
     def columns_for(self, part: Part, rows: Array) -> Array:
-        if list(part.positions) == self.used:
+        if part.positions == self.used:
             return rows
         return rows.take(namespace(rows).asarray(np.searchsorted(self.used, part.positions)), axis=1)
 
@@ -114,15 +115,19 @@ class _Plan:
         kept = a.kept and b.kept and _Kept.of(*map(np.concatenate, zip(a.kept, b.kept, strict=True)))
         return _Summary(parts, kept)
 
-    def acceleration(self, part: Part, kept: np.ndarray, count: int) -> np.ndarray | float:
+    def acceleration(self, kept: np.ndarray, count: int) -> np.ndarray:
         """BCa's, from the skewness of the kept rows' influence values."""
-        design = make_design(len(kept), [], None)
-        sample = Sample(Table(self.columns_for(part, kept)), design, Poisson((0, 0), design.offsets), 0)
-        try:
-            found = estimate(part.statistic(), sample)
-        except ValueError:  # These rows may be singular when the stream is not.
-            return np.nan
-        return acceleration_of(found.squares, found.cubes) * (len(kept) / count) ** 0.5
+        design, found = make_design(len(kept), [], None), []
+        sample = Sample(Table(kept), design, Poisson((0, 0), design.offsets), 0)
+        for part in self.parts:
+            try:
+                estimate = part.statistic.estimate_at(
+                    sample, np.searchsorted(self.used, part.positions).tolist(), None
+                )
+                found.append(acceleration_of(estimate.squares, estimate.cubes))
+            except ValueError:  # These rows may be singular when the stream is not.
+                found.append(np.full(len(part.statistic.output_names([*part.positions])), np.nan))
+        return np.concatenate(found) * (len(kept) / count) ** 0.5
 
 
 class _State(NamedTuple):
@@ -154,6 +159,20 @@ def _joined_ranges(a: _State, b: _State) -> tuple[tuple[int, int], ...]:
 class _Streamed(Source):
     def variances(self) -> np.ndarray:
         raise ValueError(f'there is no "stud" interval, because {self.reason}; use "bca"')
+
+
+class _Sampled(_Streamed):
+    """The acceleration costs more than the rest of a result, so it waits until it is wanted."""
+
+    def __init__(self, acceleration: Callable[[], np.ndarray]) -> None:
+        super().__init__("a stream does not keep its rows")
+        self._acceleration = acceleration
+
+    def acceleration(self) -> np.ndarray:
+        return execute(CPU, self._acceleration, ())
+
+    def detached(self) -> Source:
+        return _Sampled(partial(np.array, self.acceleration()))
 
 
 class Bootstrap(Sketch[_State]):
@@ -200,11 +219,10 @@ class Bootstrap(Sketch[_State]):
         return None if weights and (rows[:, weights] < 0).any() else rows
 
     def _summary(self, plan: _Plan, rows: Observations, first: int) -> _Summary:
-        """Workers that hold no shard borrow them, where that is cheap, and take some of the replicates."""
-        backend, scheme = rows.sharded.backend, Poisson(key_of(self.seed), np.array([0, MOST_POSITION]))
-        borrow = backend.shares_memory or rows.n * rows.p <= MOST_BORROWED_VALUES
-        spare = backend.workers // len(set(rows.sharded.owners)) if borrow else 1
-        shares = split_for_workers(np.arange(self.R), rows.n, spare)
+        scheme = Poisson(key_of(self.seed), np.array([0, MOST_POSITION]))
+        shares = split_for_workers(
+            np.arange(self.R), rows.n, workers_to_a_shard(rows.sharded, rows.n * rows.p)
+        )
         shares[0] = np.r_[SAMPLE, shares[0]]
         jobs = [partial(plan.of_shard, Draws(scheme, share, first)) for share in shares]
         try:
@@ -227,7 +245,9 @@ class Bootstrap(Sketch[_State]):
         else:
             rows = observations(batch, least_rows=1, passes=self.R).select(plan.used)
         stop = checked_integer("the last position", state.position + rows.n, 0, MOST_POSITION)
-        summary = self._summary(plan, rows, state.position)
+        summary = self._summary(
+            plan, replace(rows, sharded=grouped(rows.sharded, columns.width)), state.position
+        )
         return self._merged(state, _State(stop, ((state.position, stop),), columns, plan, summary))
 
     def _merged(self, state: _State, other: _State) -> _State:
@@ -266,7 +286,7 @@ class Bootstrap(Sketch[_State]):
         assert plan
         assert summary
         assert summary.kept
-        values, names, accelerations = [], list[Hashable](), []
+        values, names = [], list[Hashable]()
         for part, replicated in zip(plan.parts, summary.parts, strict=True):
             with np.errstate(all="ignore"), one_blas_thread:
                 values.append(part.values(replicated))
@@ -277,15 +297,12 @@ class Bootstrap(Sketch[_State]):
                     f"so far, column {name!r} is constant or a combination of earlier predictors"
                 )
             names += own if len(plan.parts) == 1 else [f"{part.kind}({name})" for name in own]
-            found = execute(CPU, plan.acceleration, (part, summary.kept.rows, state.count))
-            accelerations.append(np.broadcast_to(found, len(own)))
         t = settled_ties(np.hstack(values))
         return Boot(
             t[0].copy(),
             t[1:].copy(),
             seed=self.seed,
             title="POISSON BOOTSTRAP OF A STREAM",
-            source=_Streamed("a stream does not keep its rows"),
+            source=_Sampled(partial(plan.acceleration, summary.kept.rows, state.count)),
             names=names_to_report(names, columns.names),
-            acceleration=np.concatenate(accelerations),
         )

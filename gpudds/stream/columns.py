@@ -9,12 +9,12 @@ from gpudds.containers.conversion import local_data
 from gpudds.containers.darray import Names
 from gpudds.containers.dask_arrays import is_dask_array
 from gpudds.containers.dlist import DList
-from gpudds.containers.frames import as_table, check_columns_exist, is_frame
+from gpudds.containers.frames import as_table, check_columns_exist, is_frame, is_pandas
 from gpudds.containers.sparse.shards import is_sparse_matrix
 from gpudds.runtime.sharded import Distributed
 from gpudds_kernels.arrays import is_array
 
-WAITING_VALUES = 1 << 16
+WAITING_VALUES = 1 << 18
 
 SAFE_VALUE = np.float64(1e50)
 """No statistic's sums can overflow on smaller values."""
@@ -31,6 +31,8 @@ def _described(batch: Any) -> tuple[Any, tuple[int, ...], Names]:
         raise TypeError("a batch must be an array or a table, not a DList")
     if isinstance(batch, Distributed) or is_dask_array(batch) or is_sparse_matrix(batch):
         return batch, batch.shape, getattr(batch, "names", None)
+    if is_pandas(batch):
+        return batch, batch.shape, tuple(batch.columns.tolist())
     if not is_array(batch) and is_frame(batch):
         table, one_column = as_table(batch)
         named = not one_column or getattr(batch, "name", None)
@@ -58,16 +60,20 @@ def rows_to_wait_for(columns: Columns | None) -> int:
 
 
 def is_safe(values: np.ndarray) -> bool:
-    return bool((np.abs(values) < SAFE_VALUE).all())
+    return not values.size or bool(values.min() > -SAFE_VALUE and values.max() < SAFE_VALUE)
 
 
 def small_rows(columns: Columns | None, batch: Any, most: int) -> np.ndarray | None:
-    """A float64 copy of an array or list of up to `most` rows, unless it has a value that may be refused."""
-    local = isinstance(batch, list) or (type(batch) is np.ndarray and batch.ndim)
+    """A float64 copy of a batch of up to `most` rows, unless it has anything that may be refused."""
+    local = isinstance(batch, list) or (type(batch) is np.ndarray and batch.ndim) or is_pandas(batch)
     if not (columns and local and len(batch) <= most):
         return None
-    rows = matched(columns, batch)[0]
-    if rows.dtype.kind == "c" or rows.ndim > 2 or not is_safe(rows):
+    rows, _, names = matched(columns, batch)
+    if is_pandas(rows):
+        if names != columns.names:
+            return None
+        rows = rows.to_numpy()
+    if rows.dtype.kind not in "biuf" or rows.ndim > 2 or not is_safe(rows):
         return None
     return rows.astype(np.float64).reshape(-1, columns.width)
 

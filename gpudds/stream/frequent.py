@@ -69,8 +69,9 @@ def _merge(capacity: int, a: _Counts, b: _Counts) -> _Counts:
 
 def _shard_counts(capacity: int, shard: Any, first_row: int) -> _Counts:
     def of_tile(tile: Any) -> _Counts:
-        items, counts = counted(tile)
-        return _trimmed(capacity, _Counts(items, counts, counts, 0, len(tile)))
+        pick, counts = counted(tile)
+        kept = _trimmed(capacity, _Counts(np.arange(len(counts)), counts, counts, 0, len(tile)))
+        return kept._replace(items=pick(kept.items))
 
     length = len(shard) if isinstance(shard, list) else shard.shape[0]
     tiles = item_tiles(shard, 0, length, _tile_items(capacity))
@@ -99,7 +100,7 @@ class FrequentItems(ItemSketch[_Counts]):
 
     def _added(self, state: _Counts, batch: Any) -> _Counts:
         summarise, merge = partial(_shard_counts, self.capacity), partial(_merge, self.capacity)
-        return merge(state, map_merge(item_shards(batch), summarise, merge))
+        return merge(state, map_merge(item_shards(batch, split_text=True), summarise, merge))
 
     def _merged(self, state: _Counts, other: _Counts) -> _Counts:
         return _merge(self.capacity, state, other)

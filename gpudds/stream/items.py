@@ -3,8 +3,9 @@
 Items are kept as int64, as uint64, or as objects: strings, or integers that fit neither type together.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from typing import Any, TypeVar
 
@@ -17,7 +18,8 @@ from gpudds.containers.dask_arrays import is_dask_array
 from gpudds.containers.dlist import DList
 from gpudds.containers.dlpack import from_tensor
 from gpudds.containers.frames import is_frame
-from gpudds.containers.labels import factorize_labels, local_labels
+from gpudds.containers.grouping import grouped
+from gpudds.containers.labels import local_labels
 from gpudds.containers.observations import observations
 from gpudds.containers.tables.dframe import DFrame
 from gpudds.runtime.selection import current_backend, inline_backend
@@ -25,7 +27,7 @@ from gpudds.runtime.sharded import Sharded
 from gpudds.runtime.tiles import as_array
 from gpudds.runtime.worker import check_cancelled
 from gpudds.stream.sketch import Sketch
-from gpudds_kernels.arrays import activated, device_of, is_array, namespace, to_host
+from gpudds_kernels.arrays import activated, device_of, is_array, is_cuda, namespace, to_host
 from gpudds_kernels.streams import numbered, numbered_words
 
 S = TypeVar("S")
@@ -114,8 +116,8 @@ def _check_one_column(shape: tuple[int, ...]) -> None:
         raise ValueError(f"a batch must be one column of items, but its shape is {shape}")
 
 
-def item_shards(batch: Any) -> Sharded:
-    """A distributed batch's own shards. Local integers are split among threads, and are sent nowhere."""
+def item_shards(batch: Any, *, split_text: bool = False) -> Sharded:
+    """A distributed batch's own shards. Local items stay here, where threads may share them."""
     batch = asarray(batch) if is_dask_array(batch) else batch
     if isinstance(batch, DArray | DFrame | DList):
         batch.sharded.check_current()
@@ -124,12 +126,13 @@ def item_shards(batch: Any) -> Sharded:
         _check_one_column(batch.shape)
         if isinstance(batch, DFrame):
             return batch.label_shards(batch.names[0])
-        return observations(batch, least_rows=0).sharded
+        return grouped(observations(batch, least_rows=0).sharded, 1)
     items, backend = _local(batch), current_backend()
-    if not (isinstance(items, np.ndarray) and items.dtype.kind in "biu" and backend.shares_memory):
+    integers = isinstance(items, np.ndarray) and items.dtype.kind in "biu"
+    if not ((integers or split_text) and backend.shares_memory and not is_cuda(items)):
         return Sharded(inline_backend(device_of(items)), [items], (len(items),), (0,))
     sizes = layout.shard_sizes(None, len(items), len(items), backend.workers)
-    return layout.scatter(backend, items, sizes, 0, resident=False)
+    return layout.scatter(backend, getattr(items, "iloc", items), sizes, 0, resident=False)
 
 
 def item_tiles(shard: Any, start: int, stop: int, step: int) -> Iterator[Any]:
@@ -140,43 +143,69 @@ def item_tiles(shard: Any, start: int, stop: int, step: int) -> Iterator[Any]:
         yield tile if isinstance(tile, list) or hasattr(tile, "iloc") else as_array(tile).reshape(-1)
 
 
-def _encoded_objects(items: Any) -> tuple[np.ndarray, np.ndarray]:
+Pick = Callable[[Any], np.ndarray]
+"""Gives the distinct items at some places. Making every one a Python object would cost more than counting."""
+
+
+def _picked_words(words: Any, firsts: np.ndarray, places: Any) -> np.ndarray:
+    return checked(_objects([words[first] for first in firsts[places].tolist()]))
+
+
+def _picked_labels(distinct: Any, places: Any) -> np.ndarray:
+    return checked(np.asarray(distinct[places], object))
+
+
+def _numbered_objects(items: Any) -> tuple[Pick, np.ndarray]:
     firsts: dict[Any, int] = {}
     try:
         if len(items) and isinstance(items[0], str) and (words := numbered_words(items)):
-            return checked(_objects(items)[words[0]]), words[1]
+            return partial(_picked_words, items, words[0]), words[1]
         first_of = np.fromiter(map(firsts.setdefault, items, count()), np.int64, len(items))
     except TypeError:
         raise _refusal(items) from None
     codes = np.cumsum(first_of == np.arange(len(items))) - 1
-    return checked(_objects(firsts)), codes[first_of]
+    return checked(_objects(firsts)).__getitem__, codes[first_of]
+
+
+def _numbered_column(column: Any) -> tuple[Pick, np.ndarray]:
+    """A pandas column. Only one of Python objects can mix types."""
+    codes, distinct = column.factorize()
+    if len(codes) and codes.min() < 0:
+        raise _refusal([column.iloc[codes.argmin()], None])
+    pick = partial(_picked_labels, distinct)
+    mixed = getattr(distinct, "categories", distinct).dtype == object
+    return pick(slice(None)).__getitem__ if mixed else pick, codes
 
 
 def encoded(tile: Any, known: np.ndarray = NO_ITEMS) -> tuple[np.ndarray, np.ndarray]:
     """The distinct `known` items followed by the tile's others, and each element's place among them."""
     if hasattr(tile, "iloc"):
-        own, codes = factorize_labels(tile)
-        items, places = encoded(checked(own), known)
+        pick, codes = _numbered_column(tile)
+        items, places = encoded(pick(slice(None)), known)
         return items, places[codes]
     if not isinstance(tile, list):
         tile = tile.tolist() if tile.dtype.kind in "OUT" else checked(to_host(tile))
     both = known.tolist() + tile if isinstance(tile, list) else joined([known, tile])
     if isinstance(both, list) or both.dtype == object:
-        items, codes = _encoded_objects(both)
+        pick, codes = _numbered_objects(both)
+        items = pick(slice(None))
     else:
         items, codes = numbered(both.view(np.int64))
         items = items.view(both.dtype)
     return items, codes[len(known) :]
 
 
-def counted(tile: Any) -> tuple[np.ndarray, np.ndarray]:
+def counted(tile: Any) -> tuple[Pick, np.ndarray]:
     """A tile's distinct items, and how often each occurs, on the host."""
-    if is_array(tile) and tile.dtype.kind not in "OUT":
+    if hasattr(tile, "iloc"):
+        pick, codes = _numbered_column(tile)
+    elif isinstance(tile, list) or tile.dtype.kind in "OUT":
+        pick, codes = _numbered_objects(tile if isinstance(tile, list) else tile.tolist())
+    else:
         with activated(device_of(tile)):
             items, counts = namespace(tile).unique(tile, return_counts=True)
-        return checked(to_host(items)), to_host(counts)
-    items, codes = encoded(tile)
-    return items, np.bincount(codes)
+        return checked(to_host(items)).__getitem__, to_host(counts)
+    return pick, np.bincount(codes)
 
 
 def stored_items(items: np.ndarray) -> Any:

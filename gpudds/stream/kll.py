@@ -38,8 +38,8 @@ def _at_level(k: int, items: np.ndarray, level: int, least: float, most: float) 
 
 def _add(sketch: Any, values: Array) -> None:
     """A NaN, or in a long run an infinity, leaves the sketch's count short."""
-    level = (len(values) // sketch.k).bit_length() - 1
-    whole = len(values) >> level << level if level > 1 else 0
+    level = (2 * len(values) // (3 * sketch.k)).bit_length()  # It keeps from 3 k / 4 to 3 k / 2 values.
+    whole = len(values) >> level << level if level else 0
     if whole:
         ordered = namespace(values).sort(values[:whole])
         ends = to_host(ordered[:: whole - 1]).astype(np.float64)

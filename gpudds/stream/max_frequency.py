@@ -56,8 +56,8 @@ def _shard_state(borders: Borders, limits: Limits, cut: int, size: int, shard: A
 
 def _shard_totals(wanted: np.ndarray, cut: int, shard: Any) -> np.ndarray:
     totals = np.zeros(len(wanted), np.int64)
-    for items, counts in map(counted, item_tiles(shard, 0, cut, max(1 << 17, 4 * len(wanted)))):
-        places = encoded(items, wanted)[1]
+    for pick, counts in map(counted, item_tiles(shard, 0, cut, max(1 << 17, 4 * len(wanted)))):
+        places = encoded(pick(slice(None)), wanted)[1]
         totals[places[places < len(wanted)]] += counts[places < len(wanted)]
     return totals
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpudds.bsp.mapping import map_merge
 from gpudds.containers.darray import Names
+from gpudds.containers.grouping import grouped
 from gpudds.containers.missing import omits
 from gpudds.containers.observations import observations
 from gpudds.linalg.inputs import counted_rows
@@ -82,7 +83,9 @@ class Quantiles(Sketch[_State]):
         rows = counted_rows(given, None, self.nan_policy, least_rows=0)
         sketches = None
         if rows.n:
-            sketches = map_merge(rows.sharded, partial(_shard_sketches, self.k), Sketches.merged)
+            sketches = map_merge(
+                grouped(rows.sharded, rows.p), partial(_shard_sketches, self.k), Sketches.merged
+            )
             if not sketches.are_finite(rows.n):
                 rows.check_finite()
         # Merging is random, and processes that run a script in step must hold the same sketch.

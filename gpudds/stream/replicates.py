@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpudds.resample.schemes import Scheme, scratch_values
+from gpudds.resample.schemes import Scheme
+from gpudds.resample.statistics.columnwise import shift_if_far
 from gpudds.resample.statistics.moment import Plan, linear_pairs
+from gpudds.runtime.tiles import scratch_values
 from gpudds.summaries.moments import ORIGIN_SAMPLE, sample_median
 from gpudds_kernels.arrays import Array, namespace, to_host
 from gpudds_kernels.resampling import ONE, pair_products
@@ -112,9 +114,7 @@ class Scatters(Summariser):
 
     def _from_sums(self, tile: Array, draws: Draws) -> tuple[Replicated, np.ndarray]:
         p, some, (left, right) = self.columns, _spaced_rows(tile), self.pairs.T
-        shift = sample_median(some)
-        if not len(self.pairs):  # A mean gains from a shift only if all values are near it.
-            shift[np.abs(shift) <= 2 * np.ptp(some, axis=0)] = 0.0
+        shift = sample_median(some) if len(self.pairs) else shift_if_far(some)
         sums = draws.sums(pair_products(tile, shift, np.vstack([linear_pairs(p), self.pairs, [ONE, ONE]])))
         rows, offset = sums[:, -1].copy(), sums[:, :p] / sums[:, -1:].clip(1)
         spread = sums[:, p:-1] - sums[:, left] * offset[:, right]

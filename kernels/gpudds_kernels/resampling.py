@@ -50,7 +50,41 @@ def fill_independent(out: Array, units: np.ndarray, key: Key, replicates: np.nda
     kernels_for(out, "weights").fill_independent(out, units, key, replicates, poisson)
 
 
+def read_lines(
+    weights: Array, sources: np.ndarray, ranks: np.ndarray, terms: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """In replicate r, entry i of line j weighs `weights[r, sources[j, i]]`. `ranks` is (replicates, k).
+
+    Rank k covers the weight from k to k + 1. This gives the entries at the ranks' middles, (replicates,
+    lines, k), and each line's weighted sum of `terms`, if any, from the first rank to the last.
+    """
+    return kernels_for(weights, "lines").read_lines(weights, sources, ranks, terms)
+
+
 # What follows needs no data, and runs on the host.
+
+
+def stratified_counts(offsets: np.ndarray, key: Key, replicates: np.ndarray) -> np.ndarray:
+    """(replicates, units): `fill_counts` for the whole of many small strata."""
+    counts = np.zeros((offsets[-1], len(replicates)))
+    kernels_on("cpu", "strata").count_strata(counts, offsets, key, replicates)
+    return counts.T
+
+
+def stratified_independent(
+    strata: np.ndarray, units: np.ndarray, key: Key, replicates: np.ndarray, poisson: bool
+) -> np.ndarray:
+    """`fill_independent`, where `units[j]` lies in `strata[j]`."""
+    out = np.empty((len(replicates), len(units)))
+    kernels_on("cpu", "weights").fill_independent_in_strata(out, strata, units, key, replicates, poisson)
+    return out
+
+
+def counts_of(drawn: np.ndarray, n: int) -> np.ndarray:
+    """(replicates, n): how often each row of the int64 `drawn` holds each unit."""
+    counts = np.zeros((len(drawn), n))
+    kernels_on("cpu", "indices").count_rows(drawn, counts)
+    return counts
 
 
 def weighted_counts(
@@ -88,3 +122,15 @@ def fill_resamples(out: np.ndarray, items: np.ndarray, key: Key, replicates: np.
 def balanced_indices(offsets: np.ndarray, key: Key, replicates: np.ndarray, count: int) -> np.ndarray:
     """`ordinary_indices`, such that `count` replicates together draw every unit `count` times."""
     return kernels_on("cpu", "balanced").balanced_indices(offsets, key, replicates, count)
+
+
+def fill_fixed_blocks(
+    out: np.ndarray, n: int, block: int, choices: int, key: Key, replicates: np.ndarray
+) -> None:
+    """Fill each row with runs of `block` places on a circle of `n`, from random starts below `choices`."""
+    kernels_on("cpu", "series").fill_fixed_blocks(out, n, block, choices, key, replicates)
+
+
+def fill_geometric_blocks(out: np.ndarray, n: int, mean: float, key: Key, replicates: np.ndarray) -> None:
+    """`fill_fixed_blocks`, for runs of geometric length that may start anywhere."""
+    kernels_on("cpu", "series").fill_geometric_blocks(out, n, mean, key, replicates)

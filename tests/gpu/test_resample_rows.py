@@ -3,13 +3,11 @@
 import numpy as np
 
 import gpudds as gd
-from gpudds.resample import unit_values
 from tests.resample.plain import skewed
 from tests.support import assert_same
 
 
-def test_incomplete_rows_in_many_small_strata(cupy, monkeypatch):
-    monkeypatch.setattr(unit_values, "MANY_STRATA", 4)
+def test_incomplete_rows_in_many_small_strata(cupy):
     x, strata, results = skewed(40)[:, :2], np.arange(40.0) % 8, []
     x[3, 1] = strata[30] = np.nan
     for device, xp in [("cpu", np), ("cuda", cupy)]:

@@ -116,10 +116,10 @@ def test_a_regression_with_an_outlier_or_a_lone_dummy():
 
 
 def test_many_rows_far_from_zero_take_no_pass_each(monkeypatch):
-    recomputed, weights = set(), downdating.LeaveOut.stratum_weights
+    recomputed, weights = set(), downdating.LeaveOut.weights
     monkeypatch.setattr(
         downdating.LeaveOut,
-        "stratum_weights",
+        "weights",
         lambda *given: recomputed.update(given[-1]) or weights(*given),
     )
     x = np.random.default_rng(0).normal(size=300_000) + 1.7e9

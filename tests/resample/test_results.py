@@ -115,7 +115,7 @@ def test_many_small_strata_are_drawn_jointly_with_the_same_draws(cluster, monkey
         return result.t, result.acceleration, result.source.variances()
 
     joint = run()
-    monkeypatch.setattr(unit_values, "MANY_STRATA", np.inf)
+    monkeypatch.setattr(unit_values, "SMALL_STRATUM", 0)
     for found, expected in zip(joint, run(), strict=True):
         assert_same(found, expected, rtol=1e-9)
 

@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 import gpudds as gd
-from gpudds.resample import batched
+from gpudds.resample import batched, sharing
 from gpudds_kernels import resampling
 from gpudds_kernels.cpu.indices import _rows_by_block
 from tests.support import assert_same, layouts, peak_bytes
@@ -100,7 +100,7 @@ def test_resamples_are_the_engines_draws(n):
 
 @pytest.mark.parametrize("dtype", ["f8", ">f8", "f4", "i1", "O"])
 def test_every_route_makes_the_same_draws(dtype, monkeypatch):
-    monkeypatch.setattr(batched, "LEAST_VALUES_PER_WORKER", 8)
+    monkeypatch.setattr(sharing, "LEAST_VALUES_PER_THREAD", 8)
     monkeypatch.setattr(batched, "BATCH_VALUES", 500)
     x, run = np.round(9 * A).astype(dtype), partial(gd.bootstrap, n_resamples=50, method="percentile", rng=3)
     expected = gd.boot(x.astype(float), lambda d, i: d[i[7]], 50, seed=3).t[:, 0]

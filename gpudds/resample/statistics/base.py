@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gpudds.resample.sample import Sample
+from gpudds.resample.table import Table
 
 Want = Literal["variances", "influence", "deletions"] | None
 """What to work out besides the replicates. With "deletions", replicate j is the sample without unit j."""
@@ -49,6 +50,10 @@ class Statistic(ABC):
     def title(self) -> str: ...
 
     @abstractmethod
+    def positions(self, table: Table) -> list[int]:
+        """The columns that it reads."""
+
+    @abstractmethod
     def estimate(self, sample: Sample, want: Want) -> Estimate: ...
 
     def group_sources(self) -> list[Any]:
@@ -57,6 +62,23 @@ class Statistic(ABC):
 
     def no_variance(self) -> ValueError:
         return ValueError(f'no variance is known for {self.title}, so it has no "stud" interval; use "bca"')
+
+
+class OfColumns(Statistic):
+    """A statistic of its columns as they stand. Weights, a denominator or a response come last."""
+
+    def output_names(self, labels: list[Hashable]) -> list[Hashable]:
+        """From the names of the columns at `positions`."""
+        return labels
+
+    @abstractmethod
+    def estimate_at(self, sample: Sample, positions: list[int], want: Want) -> Estimate:
+        """With no names, and with its columns at these positions."""
+
+    def estimate(self, sample: Sample, want: Want) -> Estimate:
+        positions = self.positions(sample.table)
+        names = self.output_names([sample.table.name(j) for j in positions])
+        return self.estimate_at(sample, positions, want).named(names)
 
 
 @dataclass(frozen=True)
@@ -69,6 +91,9 @@ class Several(Statistic):
 
     def group_sources(self) -> list[Any]:
         return [source for part in self.parts for source in part.group_sources()]
+
+    def positions(self, table: Table) -> list[int]:
+        return [j for part in self.parts for j in part.positions(table)]
 
     def estimate(self, sample: Sample, want: Want) -> Estimate:
         estimates = [(part.title, part.estimate(sample, want)) for part in self.parts]

@@ -1,6 +1,6 @@
 """Means, sums, ratios, variances and standard deviations."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,10 +8,10 @@ import numpy as np
 
 from gpudds.bsp.mapping import map_merge
 from gpudds.resample.sample import Columns, Sample
-from gpudds.resample.statistics.base import Estimate, Statistic, Want, joined
+from gpudds.resample.statistics.base import Estimate, OfColumns, Statistic, Want, joined
 from gpudds.resample.statistics.moment import Plan, estimate_moments, linear_pairs
-from gpudds.resample.statistics.pairs import CovariancePlan
-from gpudds.resample.table import Column
+from gpudds.resample.statistics.pairs import CovariancePlan, wanted_pairs
+from gpudds.resample.table import Column, Table
 from gpudds.runtime.arguments import checked_number
 from gpudds.runtime.tiles import tiles
 from gpudds.summaries.moments import sample_median
@@ -49,19 +49,19 @@ class _MeanPlan(Plan):
         return (own * (totals[:, : self.outputs] / weight) - parts[:, : self.outputs]) / (weight - own)
 
     def kept(self, sums: np.ndarray) -> np.ndarray:
-        shift = self.shift[: self.outputs]
+        if not (shift := self.shift[: self.outputs]).any():
+            return super().kept(sums)
         return np.where(shift == 0, 1.0, np.abs(replace(self, total=False).finish(sums) / shift))
 
     def suited_to(self, sums: np.ndarray) -> Plan:
         return replace(self, shift=np.zeros_like(self.shift))
 
 
-def _shift_if_far(columns: Columns) -> np.ndarray:
+def shift_if_far(some_rows: np.ndarray) -> np.ndarray:
     """A mean gains from a shift only if the values are far from 0. Constant ones then give it exactly."""
-    some = columns.some_rows()
     with np.errstate(all="ignore"):
-        median = sample_median(some)
-        return np.where(np.abs(median) > np.ptp(some, axis=0), median, 0.0)
+        median = sample_median(some_rows)
+        return np.where(np.abs(median) > 2 * (some_rows.max(axis=0) - some_rows.min(axis=0)), median, 0.0)
 
 
 def _first_negative(shard: Any, first_row: int) -> float:
@@ -76,11 +76,11 @@ def _weighted_plan(columns: Columns) -> Plan:
     if (row := map_merge(rows.sharded, _first_negative, min)) < np.inf:
         raise ValueError(f"weights must be at least 0, but {rows.label(p)} is negative at row {row}")
     pairs = np.array([*((j, p) for j in range(p)), (p, ONE)])
-    return _MeanPlan(np.r_[_shift_if_far(columns)[:p], 0.0], pairs, None, p, p)
+    return _MeanPlan(np.r_[shift_if_far(columns.some_rows())[:p], 0.0], pairs, None, p, p)
 
 
 @dataclass(frozen=True)
-class _Columnwise(Statistic):
+class _Columnwise(OfColumns):
     kind: str
     column: Which
     weights: Column | None = None
@@ -95,35 +95,47 @@ class _Columnwise(Statistic):
         if self.weights is not None:
             return _weighted_plan(columns)
         if self.kind in ("mean", "sum"):
-            return _MeanPlan(_shift_if_far(columns), linear_pairs(p), None, p, -1, self.kind == "sum")
-        squares = np.column_stack([np.arange(p)] * 2)
-        return CovariancePlan.of(columns.robust_shift(), squares, self.kind, self.ddof)
+            return _MeanPlan(
+                shift_if_far(columns.some_rows()), linear_pairs(p), None, p, -1, self.kind == "sum"
+            )
+        return CovariancePlan.of(columns.robust_shift(), wanted_pairs(self.kind, p), self.kind, self.ddof)
 
-    def estimate(self, sample: Sample, want: Want) -> Estimate:
-        table = sample.table
+    def positions(self, table: Table) -> list[int]:
         weights = [] if self.weights is None else [table.position(self.weights)]
         positions = [j for j in table.positions(self.column) if self.column is not None or j not in weights]
         if not positions:
             raise ValueError("the statistic has no column to work on")
-        parts = []
-        for first in range(0, len(positions), COLUMNS_AT_ONCE):
-            columns = sample.columns(positions[first : first + COLUMNS_AT_ONCE] + weights)
+        return positions + weights
+
+    def output_names(self, labels: list[Hashable]) -> list[Hashable]:
+        return labels if self.weights is None else labels[:-1]
+
+    def estimate_at(self, sample: Sample, positions: list[int], want: Want) -> Estimate:
+        outputs, parts = len(positions) - (self.weights is not None), []
+        for first in range(0, outputs, COLUMNS_AT_ONCE):
+            columns = sample.columns(
+                positions[:outputs][first : first + COLUMNS_AT_ONCE] + positions[outputs:]
+            )
             parts.append(estimate_moments(self._plan(columns), columns, want))
-        return joined(parts).named([table.name(j) for j in positions])
+        return joined(parts)
 
 
 @dataclass(frozen=True)
-class _Ratio(Statistic):
+class _Ratio(OfColumns):
     numerator: Column
     denominator: Column
 
     title = "ratio"
 
-    def estimate(self, sample: Sample, want: Want) -> Estimate:
-        positions = [sample.table.position(column) for column in (self.numerator, self.denominator)]
+    def positions(self, table: Table) -> list[int]:
+        return [table.position(self.numerator), table.position(self.denominator)]
+
+    def output_names(self, labels: list[Hashable]) -> list[Hashable]:
+        return [f"{labels[0]} / {labels[1]}"]
+
+    def estimate_at(self, sample: Sample, positions: list[int], want: Want) -> Estimate:
         plan = _MeanPlan(np.zeros(2), linear_pairs(2), None, 1, 1)
-        name = " / ".join(str(sample.table.name(j)) for j in positions)
-        return estimate_moments(plan, sample.columns(positions), want).named([name])
+        return estimate_moments(plan, sample.columns(positions), want)
 
 
 def mean(column: Which = None, weights: Column | None = None) -> Statistic:

@@ -8,6 +8,7 @@ import numpy as np
 from gpudds.resample.sample import Sample
 from gpudds.resample.statistics.base import Estimate, Statistic, Want, joined
 from gpudds.resample.statistics.named import as_statistic
+from gpudds.resample.table import Table
 from gpudds.runtime.arguments import checked_choice
 
 MOST_GROUPS = 1000
@@ -44,6 +45,9 @@ class _Comparison(Statistic):
 
     def group_sources(self) -> list[Any]:
         return [self.group]
+
+    def positions(self, table: Table) -> list[int]:
+        return self.statistic.positions(table)
 
     def estimate(self, sample: Sample, want: Want) -> Estimate:
         assert sample.groups is not None

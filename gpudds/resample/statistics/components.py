@@ -1,21 +1,22 @@
 """The standard deviations of the leading principal components."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from gpudds.linalg.scatter import LEAST_EIGENVALUE
 from gpudds.resample.sample import Sample
-from gpudds.resample.statistics.base import Estimate, Statistic, Want
+from gpudds.resample.statistics.base import Estimate, OfColumns, Statistic, Want
 from gpudds.resample.statistics.moment import (
     all_pairs,
     as_matrices,
     bilinear_slopes,
+    checked_dense,
     estimate_moments,
 )
 from gpudds.resample.statistics.pairs import CentredPlan
-from gpudds.resample.table import Column
+from gpudds.resample.table import Column, Table
 from gpudds.runtime.arguments import checked_integer
 
 
@@ -59,21 +60,28 @@ class _ComponentsPlan(CentredPlan):
 
 
 @dataclass(frozen=True)
-class _Components(Statistic):
+class _Components(OfColumns):
     components: int
     columns: Sequence[Column] | None
 
     title = "pca_sdev"
 
-    def estimate(self, sample: Sample, want: Want) -> Estimate:
-        positions = sample.table.positions(self.columns)
-        checked_integer("k", self.components, 1, min(len(positions), sample.table.n))
+    def positions(self, table: Table) -> list[int]:
+        positions = checked_dense(table.positions(self.columns))
+        checked_integer("k", self.components, 1, len(positions))
+        return positions
+
+    def output_names(self, labels: list[Hashable]) -> list[Hashable]:
+        return [f"PC{k + 1}" for k in range(self.components)]
+
+    def estimate_at(self, sample: Sample, positions: list[int], want: Want) -> Estimate:
+        checked_integer("k", self.components, 1, sample.table.n)
         pairs, columns = all_pairs(len(positions)), sample.columns(positions)
         scatter = columns.moments().scatter
         axes = np.ascontiguousarray(np.linalg.eigh(scatter)[1][:, ::-1])
         squares = np.flatnonzero(pairs[:, 0] == pairs[:, 1])
         plan = _ComponentsPlan(columns.robust_shift(), pairs, axes, squares, self.components)
-        return estimate_moments(plan, columns, want).named([f"PC{k + 1}" for k in range(self.components)])
+        return estimate_moments(plan, columns, want)
 
 
 def pca_sdev(k: int, columns: Sequence[Column] | None = None) -> Statistic:

@@ -1,18 +1,15 @@
 """A built-in statistic without each unit in turn, from the whole sample's sums or order."""
 
-from collections.abc import Callable
 from functools import partial
-from operator import add
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gpudds.bsp.mapping import map_merge
 from gpudds.containers.labels import gather
 from gpudds.resample.sample import Columns, Sample
 from gpudds.resample.schemes import Scheme
 from gpudds.resample.statistics.base import Estimate
-from gpudds.resample.statistics.windows import Ordered, Ranks
+from gpudds.resample.statistics.lines import Ordered, Ranks
 from gpudds.runtime.worker import current_device
 from gpudds_kernels.arrays import Array, namespace, to_device, to_host
 
@@ -28,9 +25,11 @@ class LeaveOut(Scheme):
 
     keeps_sizes = False
 
+    def weights(self, units: np.ndarray, replicates: np.ndarray) -> Array:
+        return to_device((units != replicates[:, None]).astype(np.float64), current_device())
+
     def stratum_weights(self, stratum: int, units: np.ndarray, replicates: np.ndarray) -> Array:
-        kept = units + self.offsets[stratum] != replicates[:, None]
-        return to_device(kept.astype(np.float64), current_device())
+        return self.weights(units + self.offsets[stratum], replicates)
 
 
 def of_deletions(sample: Sample, values: np.ndarray, moves: np.ndarray) -> Estimate:
@@ -44,37 +43,41 @@ def of_deletions(sample: Sample, values: np.ndarray, moves: np.ndarray) -> Estim
 
 
 def _downdated(plan: "Plan", totals: np.ndarray, limits: np.ndarray, tile: Array) -> Array:
-    """For each unit: the outputs without it, their moves, and whether its downdate cancels."""
+    """For each unit: what leaving it out adds to the outputs, and whether its downdate cancels."""
     parts = to_host(tile)
-    cancels = (np.abs(parts) > limits).any(axis=1)
-    if parts.shape[1] < totals.shape[1]:  # This plan makes no use of the number of rows.
+    dominant = np.flatnonzero(np.abs(parts) > limits) // parts.shape[1]
+    if parts.shape[1] < totals.shape[1]:
         parts = np.column_stack([parts, np.ones(len(parts))])
-    rest = totals - parts
-    values, moves = plan.finish(rest), plan.moves(totals, parts)
+    whole, whole_kept = plan.finish_and_kept(totals)
+    if (moves := plan.moves(totals, parts)) is None:
+        values, kept = plan.finish_and_kept(totals - parts)
+        moves = values - whole
+    else:
+        kept = plan.kept(totals - parts)
     # A loss that the whole sample suffers too is not mended by computing it again.
-    least_kept = np.minimum(plan.least_kept, plan.kept(totals) / 2)
-    cancels |= (plan.kept(rest) < least_kept).any(axis=1)
-    moves = values - plan.finish(totals) if moves is None else moves
-    return namespace(tile).asarray(np.column_stack([values, moves, cancels]))
+    cancels = (kept < np.minimum(plan.least_kept, whole_kept / 2)).any(axis=1)
+    cancels[dominant] = True
+    return namespace(tile).asarray(np.column_stack([moves, cancels]))
 
 
 def downdated_moments(first: "_Pass", totals: np.ndarray) -> Estimate:
     """Take each unit's values out of the totals. The few units whose downdate cancels share another pass."""
     sample, plan, units = first.columns.sample, first.plan, first.units
     with np.errstate(all="ignore"):
-        if (plan.kept(totals) < plan.least_kept).any() and (better := plan.suited_to(totals[0])):
+        whole, kept = plan.finish_and_kept(totals)
+        if (kept < plan.least_kept).any() and (better := plan.suited_to(totals[0])):
             first = first.of(better, first.columns)
             plan, units, totals = better, first.units, first.sums(*sample.original)
-        whole = plan.finish(totals)
-        limits, outputs = DOMINANT_SHARE * units.mapped(abs, units.width).totals(), whole.shape[1]
-        downdated = units.mapped(partial(_downdated, plan, totals, limits), 2 * outputs + 1)
-        values, moves = np.empty((1 + len(units.units), outputs)), np.empty((len(units.units), outputs))
-        values[0], doubtful = whole, []
-        for unit, piece in map_merge(downdated.sharded, downdated.reader.pieces, add):
-            own = slice(unit - units.units.start, unit - units.units.start + len(piece))
-            values[1:][own], moves[own] = piece[:, :outputs], piece[:, outputs:-1]
-            doubtful.append(own.start + np.flatnonzero(piece[:, -1]))
-        if len(again := np.sort(np.concatenate(doubtful))):
+            whole = plan.finish(totals)
+        if not sample.design.clustered and (row_moves := plan.row_moves(totals)):
+            found = first.columns.unit_values(row_moves, whole.size + 1).gathered()
+        else:
+            limits = DOMINANT_SHARE * units.mapped(abs, units.width).totals()
+            found = units.mapped(partial(_downdated, plan, totals, limits), whole.size + 1).gathered()
+        values, moves = np.empty((1 + len(found), whole.size)), found[:, :-1]
+        values[0] = whole
+        np.add(whole, moves, out=values[1:])
+        if len(again := np.flatnonzero(found[:, -1])):
             deletions = sample.scheme, units.units.start + again
             values[1 + again] = first.accurate(*deletions, first.sums(*deletions), None)[:, 0]
             moves[again] = values[1 + again] - whole
@@ -87,34 +90,52 @@ def _running_sums(ordered: np.ndarray) -> np.ndarray:
     return np.r_[-ordered[:half][::-1].cumsum()[::-1], 0.0, ordered[half:].cumsum()]
 
 
-def _in_order(columns: Columns) -> tuple[np.ndarray, np.ndarray, Callable[[np.ndarray], np.ndarray]]:
-    """The sorted values; each one's unit; and where the value of some rank lies without each unit."""
-    column, units = gather(columns.rows.sharded).ravel().astype(np.float64), columns.sample.units
+def _without_rows(column: np.ndarray, ranks: Ranks, shift: np.ndarray | None) -> Ordered:
+    """Without a row, each rank from its own on passes to the next value."""
+    ordered, n = np.sort(column), len(column)
+    rows, own, places = np.full((n + 1, 1), n - 1.0), *ranks(np.array([[n], [n - 1.0]])).astype(np.int64)
+    values, inner = np.empty((len(places), n + 1)), np.zeros((n + 1, 1))
+    rows[0], values[:, 0] = n, ordered[own]
+    for row, place in zip(values, places.tolist(), strict=True):
+        row[1:] = np.where(column <= ordered[place], ordered[place + 1], ordered[place])
+    if shift is not None:
+        # Both sums leave out the stretch's ends, so that neither holds an outlier that it must lose again.
+        shifted, (low, high) = ordered - shift, places
+        left = np.where(column <= ordered[low], 0.0, shifted[low])
+        right = np.where(column > ordered[high], 0.0, shifted[high + 1])
+        between = np.where((column > ordered[low]) & (column <= ordered[high]), column - shift, 0.0)
+        inner[0] = shifted[own[0] : own[1] + 1].sum()
+        inner[1:, 0] = shifted[low + 1 : high + 1].sum() - between + left + right
+    return Ordered(rows, values.T[:, None], inner)
+
+
+def _without_clusters(
+    column: np.ndarray, owners: np.ndarray, ranks: Ranks, shift: np.ndarray | None
+) -> Ordered:
     order = np.argsort(column)
-    owners = order if columns.of_rows is None else gather(columns.of_rows)[order] - units.start
-    others_before = np.arange(len(order))
-    if columns.sample.design.clustered:
-        by_unit, sizes = np.argsort(owners, kind="stable"), np.bincount(owners)
-        others_before[by_unit] -= np.arange(len(order)) - (sizes.cumsum() - sizes).repeat(sizes)
-
-    def place(ranks: np.ndarray) -> np.ndarray:
-        skipped = np.bincount(owners[others_before <= ranks[owners]], minlength=len(units))
-        return np.minimum(ranks + skipped, len(order) - 1)
-
-    return column[order], owners, place
-
-
-def ordered_without_each(columns: Columns, ranks: Ranks, shift: float | None) -> Ordered:
-    """What `Windows.read` gives, for the sample and then without each unit. It gathers and sorts a column."""
-    ordered, owners, place = _in_order(columns)
-    rows = len(ordered) - np.r_[0.0, np.bincount(owners)][:, None]
+    ordered, owners, at = column[order], owners[order], np.arange(len(order))
+    by_unit, sizes, others_before = np.argsort(owners, kind="stable"), np.bincount(owners), at.copy()
+    others_before[by_unit] -= at - (sizes.cumsum() - sizes).repeat(sizes)
+    rows = len(ordered) - np.r_[0.0, sizes][:, None]
     places = ranks(rows).astype(np.int64)
-    for column in places[1:].T:
-        column[:] = place(column)
+    for place in places[1:].T:
+        skipped = np.bincount(owners[others_before <= place[owners]], minlength=len(sizes))
+        place[:] = np.minimum(place + skipped, len(order) - 1)
     inner = np.zeros_like(rows)
     if shift is not None:
-        shifted, (low, high), at = ordered - shift, places.T, np.arange(len(ordered))
+        shifted, (low, high) = ordered - shift, places.T
         running, inside = _running_sums(shifted), (low[1:][owners] <= at) & (at <= high[1:][owners])
         inner[:, 0] = running[high + 1] - running[low]
         inner[1:, 0] -= np.bincount(owners, shifted * inside)
-    return Ordered(rows, np.where(rows > 0, ordered[places], np.nan), inner)
+    return Ordered(rows, np.where(rows > 0, ordered[places], np.nan)[:, None], inner)
+
+
+def ordered_without_each(columns: Columns, ranks: Ranks, shift: np.ndarray | None) -> Ordered:
+    """What `Lines.read` gives, for the sample and then without each unit. It gathers and sorts a column."""
+    column = gather(columns.rows.sharded).ravel().astype(np.float64)
+    if columns.of_rows is not None:
+        owners = gather(columns.of_rows) - columns.sample.units.start
+        if columns.sample.design.clustered:
+            return _without_clusters(column, owners, ranks, shift)
+        column[owners] = column.copy()
+    return _without_rows(column, ranks, shift)

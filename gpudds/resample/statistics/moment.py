@@ -11,7 +11,7 @@ from gpudds.resample.sample import Columns
 from gpudds.resample.schemes import Scheme
 from gpudds.resample.statistics.base import Estimate, Want
 from gpudds.resample.statistics.downdating import downdated_moments
-from gpudds.resample.unit_values import UnitValues
+from gpudds.resample.unit_values import Compute, UnitValues
 from gpudds_kernels.arrays import Array, namespace
 from gpudds_kernels.operations import project
 from gpudds_kernels.resampling import ONE, pair_products
@@ -20,6 +20,8 @@ MOST_DENSE_COLUMNS = 100
 """A regression or a PCA sums every product of two columns, for a whole block of rows at a time."""
 
 MOST_VARIANCE_TERMS = 8192
+"""Beyond this many products of two sums, each replicate's influence values are worked out instead."""
+
 JACOBIAN_VALUES = 1 << 21
 STRATUM_SUMS = 1 << 21
 MOST_TRIES = 3
@@ -51,6 +53,9 @@ class Plan(ABC):
         """The share of its terms that each output keeps. Below `least_kept`, it has lost too many digits."""
         return np.ones((len(sums), 1))
 
+    def finish_and_kept(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.finish(sums), self.kept(sums)
+
     def suited_to(self, sums: np.ndarray) -> "Plan | None":
         """A plan that loses fewer digits on the replicate with these sums."""
         return None
@@ -64,17 +69,26 @@ class Plan(ABC):
         """What taking each of `parts` out of `totals` adds to the outputs, if that beats a difference."""
         return None
 
-    def own_variances(self, sums: np.ndarray) -> np.ndarray | None:
-        """The outputs' variances, if the sums alone give them."""
+    def row_moves(self, totals: np.ndarray) -> Compute | None:
+        """`moves` from a tile of the rows themselves, if that is quicker, and last whether each cancels."""
         return None
+
+    def own_variances(self, sums: np.ndarray) -> np.ndarray | None:
+        """The outputs' variances for independent rows, if the sums alone give them."""
+        return None
+
+
+def rotated(tile: Array, shift: np.ndarray, basis: np.ndarray) -> Array:
+    """`(tile - shift) @ basis`."""
+    out = namespace(tile).empty((len(tile), basis.shape[1]))
+    project(tile, shift, np.zeros_like(shift), basis, out)
+    return out
 
 
 def _features(plan: Plan, counted: bool, tile: Array) -> Array:
     shift, pairs = plan.shift, np.vstack([plan.pairs, [ONE, ONE]]) if counted else plan.pairs
     if plan.basis is not None:
-        rotated = namespace(tile).empty((len(tile), plan.basis.shape[1]))
-        project(tile, shift, np.zeros_like(shift), plan.basis, rotated)
-        tile, shift = rotated, np.zeros(rotated.shape[1])
+        tile, shift = rotated(tile, shift, plan.basis), np.zeros(plan.basis.shape[1])
     return pair_products(tile, shift, pairs)
 
 
@@ -108,21 +122,22 @@ class _Pass:
             return sums
         return np.hstack([sums, np.full((len(sums), 1), float(len(self.units.units)))])
 
-    def _delta_variances(self, scheme: Scheme, replicates: np.ndarray, sums: np.ndarray) -> np.ndarray:
-        """The sum of the squared influence values in each replicate (Davison and Hinkley 1997, eq. 2.36)."""
-        slopes = self.plan.jacobian(sums)[:, : self.units.width]
+    def _squared_influence(self, scheme: Scheme, replicates: np.ndarray, slopes: np.ndarray) -> np.ndarray:
         used = (np.nan_to_num(slopes) != 0).any(axis=0).astype(float)
         pairs = np.argwhere(np.triu(used @ used.T + np.eye(len(used)))).copy(order="C")
         if len(pairs) > MOST_VARIANCE_TERMS:
-            raise ValueError(
-                f'"stud" would need {len(pairs):,} sums here; the limit is {MOST_VARIANCE_TERMS:,}'
-            )
+            return self.units.squares(scheme, replicates, slopes)
         products = self.units.mapped(
             partial(pair_products, shift=np.zeros(len(used)), pairs=pairs), len(pairs)
         )
-        squares = np.zeros((len(sums), len(used), len(used)))
+        squares = np.zeros((len(slopes), len(used), len(used)))
         squares[:, *pairs.T] = squares[:, *pairs.T[::-1]] = products.sums(scheme, replicates)
-        variances = (squares @ slopes * slopes).sum(axis=1)
+        return (squares @ slopes * slopes).sum(axis=1)
+
+    def _delta_variances(self, scheme: Scheme, replicates: np.ndarray, sums: np.ndarray) -> np.ndarray:
+        """The sum of the squared influence values in each replicate (Davison and Hinkley 1997, eq. 2.36)."""
+        slopes = self.plan.jacobian(sums)[:, : self.units.width]
+        variances = self._squared_influence(scheme, replicates, slopes)
         if self.columns.sample.scheme.keeps_sizes:  # Then each stratum's mean influence moves nothing.
             sizes = np.diff(scheme.offsets)[:, None]
             step = max(STRATUM_SUMS // (len(sizes) * max(slopes.shape[1:])), 1)
@@ -131,22 +146,26 @@ class _Pass:
                 variances[part] -= (by_stratum**2 / sizes).sum(axis=1)
         return variances.clip(0)
 
-    def results(self, scheme: Scheme, replicates: np.ndarray, sums: np.ndarray, want: Want) -> np.ndarray:
-        """(replicates, 1 or 2, outputs): the outputs, and their variances if those are wanted."""
-        values = self.plan.finish(sums)
+    def results(
+        self, scheme: Scheme, replicates: np.ndarray, sums: np.ndarray, want: Want
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(replicates, 1 or 2, outputs): the outputs, and their variances if wanted. Then `Plan.kept`."""
+        values, kept = self.plan.finish_and_kept(sums)
         if want != "variances":
-            return values[:, None]
-        variances = self.plan.own_variances(sums)
+            return values[:, None], kept
+        variances = None if self.columns.sample.design.clustered else self.plan.own_variances(sums)
         if variances is None:
             step = max(JACOBIAN_VALUES // sums.shape[1] ** 2, 1)
             parts = [slice(start, start + step) for start in range(0, len(sums), step)]
             variances = np.concatenate([self._delta_variances(scheme, replicates[p], sums[p]) for p in parts])
-        return np.stack([values, variances], axis=1)
+        return np.stack([values, variances], axis=1), kept
 
     def accurate(self, scheme: Scheme, replicates: np.ndarray, sums: np.ndarray, want: Want) -> np.ndarray:
         """`results`, with the replicates whose sums cancel computed again by plans that suit them."""
-        results, current = self.results(scheme, replicates, sums, want), self
-        kept = np.broadcast_to(self.plan.kept(sums), results[:, 0].shape).copy()
+        (results, kept), current = self.results(scheme, replicates, sums, want), self
+        if not (kept < self.plan.least_kept).any():
+            return results
+        kept = np.broadcast_to(kept, results[:, 0].shape).copy()
         tries = np.zeros(len(sums), int)
         while (
             again := np.flatnonzero((kept < self.plan.least_kept).any(axis=1) & (tries < MOST_TRIES))
@@ -157,9 +176,8 @@ class _Pass:
             tries[again[0]] += 1
             current, sums = _Pass.of(plan, self.columns), sums.copy()
             sums[again] = current.sums(scheme, replicates[again])
-            now_kept = plan.kept(sums[again])
+            redone, now_kept = current.results(scheme, replicates[again], sums[again], want)
             better = (kept[again] < self.plan.least_kept) & (now_kept > kept[again])
-            redone = current.results(scheme, replicates[again], sums[again], want)
             results[again] = np.where(better[:, None], redone, results[again])
             kept[again] = np.where(better, now_kept, kept[again])
         return results
@@ -184,10 +202,14 @@ def estimate_moments(plan: Plan, columns: Columns, want: Want) -> Estimate:
     return Estimate(results[:, 0], *influence.central_powers(), extra)
 
 
+def checked_dense(positions: list[int]) -> list[int]:
+    if len(positions) > MOST_DENSE_COLUMNS:
+        raise ValueError(f"this statistic takes at most {MOST_DENSE_COLUMNS} columns, not {len(positions)}")
+    return positions
+
+
 def all_pairs(columns: int, *, with_means: bool = True) -> np.ndarray:
     """Every product of two columns, after the columns themselves."""
-    if columns > MOST_DENSE_COLUMNS:
-        raise ValueError(f"this statistic takes at most {MOST_DENSE_COLUMNS} columns, not {columns}")
     products = np.column_stack(np.triu_indices(columns))
     return np.vstack([linear_pairs(columns), products]) if with_means else products
 

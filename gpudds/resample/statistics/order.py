@@ -1,7 +1,7 @@
 """Quantiles and trimmed means."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,11 +10,12 @@ import numpy as np
 from gpudds.containers.selection import values_at_ranks
 from gpudds.resample.sample import Columns, Sample
 from gpudds.resample.sharing import divide_replicates
-from gpudds.resample.statistics.base import Estimate, Statistic, Want, joined
+from gpudds.resample.statistics.base import Estimate, OfColumns, Statistic, Want, joined
 from gpudds.resample.statistics.downdating import of_deletions, ordered_without_each
+from gpudds.resample.statistics.lines import Lines, Ordered
 from gpudds.resample.statistics.moment import linear_parts
-from gpudds.resample.statistics.windows import Ordered, Windows
-from gpudds.resample.table import Column
+from gpudds.resample.statistics.windows import Windows
+from gpudds.resample.table import Column, Table
 from gpudds.runtime.arguments import checked_number
 from gpudds_kernels.arrays import Array, namespace
 from gpudds_kernels.operations import BLOCK_ROWS
@@ -23,17 +24,29 @@ from gpudds_kernels.resampling import order_statistics
 Which = Column | Sequence[Column] | None
 
 
-def _with_ones(scores: list[Array], tile: Array) -> Array:
-    return namespace(tile).stack([*scores, namespace(tile).ones(len(tile))], axis=1)
+FEW_ROWS = 1 << 16
+"""Columns this short are quicker to gather and sort than to cut into windows."""
+
+SORTED_VALUES = 1 << 19
+OUTPUTS_AT_ONCE = 32
+
+WALKED_ROWS = 256
+"""From this many rows on, a walk down the tree for each rank costs less than counting every draw."""
 
 
 def _signs(quantiles: np.ndarray, tile: Array) -> Array:
-    x = tile[:, 0].astype(np.float64, copy=False)
-    return _with_ones([namespace(x).sign(x - value) for value in quantiles.tolist()], tile)
+    """`quantiles` has a row for each column."""
+    xp = namespace(tile)
+    scores = xp.ones((quantiles.size + 1, len(tile)))
+    scores[:-1] = xp.sign(tile.T[:, None] - xp.asarray(quantiles[:, :, None])).reshape(-1, len(tile))
+    return xp.ascontiguousarray(scores.T)
 
 
-def _winsorised(low: float, high: float, scale: float, tile: Array) -> Array:
-    return _with_ones([(tile[:, 0].astype(np.float64).clip(low, high) - low) * scale], tile)
+def _winsorised(ends: np.ndarray, scale: float, tile: Array) -> Array:
+    xp = namespace(tile)
+    scores, low, high = xp.ones((len(tile), len(ends) + 1)), xp.asarray(ends[:, 0]), xp.asarray(ends[:, 1])
+    scores[:, :-1] = (xp.minimum(xp.maximum(tile, low), high) - low) * scale
+    return scores
 
 
 def _with_influence(values: np.ndarray, scores: partial[Array], columns: Columns, want: Want) -> Estimate:
@@ -45,36 +58,42 @@ def _with_influence(values: np.ndarray, scores: partial[Array], columns: Columns
     return Estimate(values, *influence.central_powers(), influence.centred() if want else None)
 
 
-def _read_windows(windows: Windows, sample: Sample) -> Ordered:
-    own = windows.read(*sample.original)
-    if not sample.count:
-        return own
-    return Ordered(
-        *map(np.vstack, zip(own, windows.read(sample.scheme, np.arange(sample.count)), strict=True))
-    )
-
-
 @dataclass(frozen=True)
-class _OfEachColumn(Statistic):
+class _OfEachColumn(OfColumns):
     column: Which
 
     @abstractmethod
-    def _estimate_one(self, columns: Columns, want: Want) -> Estimate: ...
+    def _ranks(self, rows: np.ndarray) -> np.ndarray: ...
 
-    def _names(self, name: Column) -> list[Column]:
-        return [name]
+    @abstractmethod
+    def _estimate_some(self, columns: Columns, want: Want) -> Estimate: ...
 
-    def estimate(self, sample: Sample, want: Want) -> Estimate:
+    def positions(self, table: Table) -> list[int]:
+        return table.positions(self.column)
+
+    def _ordered(self, columns: Columns, shift: np.ndarray | None, want: Want) -> Ordered:
+        """For the sample, and then for each replicate."""
+        if want == "deletions":
+            return ordered_without_each(columns, self._ranks, shift)
+        sample = columns.sample
+        reader = (Lines.of_all_rows if sample.table.n <= FEW_ROWS else Windows)(columns, self._ranks, shift)
+        own = reader.read(*sample.original)
+        if not sample.count:
+            return own
+        others = reader.read(sample.scheme, np.arange(sample.count))
+        return Ordered(*map(np.concatenate, zip(own, others, strict=True)))
+
+    def estimate_at(self, sample: Sample, positions: list[int], want: Want) -> Estimate:
         if want == "variances":
             raise self.no_variance()
-        parts = []
-        for position in sample.table.positions(self.column):
-            columns = sample.columns([position])
+        n, parts = sample.table.n, []
+        most = min(SORTED_VALUES // n, OUTPUTS_AT_ONCE // len(self.output_names([0])))
+        step = max(most, 1) if n <= FEW_ROWS and want != "deletions" else 1
+        for first in range(0, len(positions), step):
+            columns = sample.columns(positions[first : first + step])
             columns.all_rows.check_finite()
             with np.errstate(all="ignore"):
-                parts.append(
-                    self._estimate_one(columns, want).named(self._names(sample.table.name(position)))
-                )
+                parts.append(self._estimate_some(columns, want))
         return joined(parts)
 
 
@@ -86,8 +105,10 @@ class Quantiles(_OfEachColumn):
     def title(self) -> str:
         return "median" if self.probabilities == (0.5,) else "quantile"
 
-    def _names(self, name: Column) -> list[Column]:
-        return [name] if self.title == "median" else [f"{name}, {100 * q:g}%" for q in self.probabilities]
+    def output_names(self, labels: list[Hashable]) -> list[Hashable]:
+        if self.title == "median":
+            return labels
+        return [f"{label}, {100 * q:g}%" for label in labels for q in self.probabilities]
 
     def _ranks(self, rows: np.ndarray) -> np.ndarray:
         """Each quantile's lower and upper neighbour."""
@@ -106,28 +127,26 @@ class Quantiles(_OfEachColumn):
             sample.count,
             min(n, BLOCK_ROWS) * len(ranks),
         )
-        return Ordered(rows, values_at_ranks(sharded, np.vstack([ranks, drawn])).astype(np.float64), rows)
+        values = values_at_ranks(sharded, np.vstack([ranks, drawn])).astype(np.float64)
+        return Ordered(rows, values[:, None], rows)
 
-    def _estimate_one(self, columns: Columns, want: Want) -> Estimate:
+    def _estimate_some(self, columns: Columns, want: Want) -> Estimate:
         sample = columns.sample
-        if want == "deletions":
-            ordered = ordered_without_each(columns, self._ranks, None)
-        elif sample.sorted_draws:
-            ordered = self._read_sorted(columns)
-        else:
-            ordered = _read_windows(Windows(columns, self._ranks, None), sample)
-        lower, upper = ordered.values[:, ::2], ordered.values[:, 1::2]
-        share = (ordered.rows - 1) * self.probabilities % 1
+        walked = sample.sorted_draws and sample.table.n >= WALKED_ROWS
+        ordered = self._read_sorted(columns) if walked else self._ordered(columns, None, want)
+        lower, upper = ordered.values[..., ::2], ordered.values[..., 1::2]
+        share = (ordered.rows[..., None] - 1) * self.probabilities
+        share -= np.floor(share)
         # NumPy's two-sided interpolation, which is exact at both ends.
         values = np.where(share < 0.5, lower + (upper - lower) * share, upper - (upper - lower) * (1 - share))
+        own, values = values[0], values.reshape(len(values), -1)
         if want == "deletions":
             return of_deletions(sample, values, values[1:] - values[0])
-        signs = _with_influence(values, partial(_signs, values[0]), columns, want)
+        signs = _with_influence(values, partial(_signs, own), columns, want)
         # The influence's size depends on a density. The replicates' spread stands in for it.
-        moves = np.nan_to_num(values[1:] - values[0])
-        scale = np.nan_to_num(
-            np.sqrt((moves**2).sum(axis=0) / len(moves) / signs.squares), nan=1.0, posinf=1.0
-        )
+        moves = values[1:] - values[0]
+        scale = np.sqrt(np.where(np.isnan(moves), 0.0, moves**2).sum(axis=0) / len(moves) / signs.squares)
+        scale[~np.isfinite(scale)] = 1.0
         influence = None if signs.extra is None else signs.extra * scale
         return Estimate(values, signs.squares * scale**2, signs.cubes * scale**3, influence)
 
@@ -142,20 +161,15 @@ class _TrimmedMean(_OfEachColumn):
         cut = np.floor(rows * self.fraction)
         return np.hstack([cut, (rows - cut - 1).clip(0)])
 
-    def _estimate_one(self, columns: Columns, want: Want) -> Estimate:
-        shift = float(columns.robust_shift()[0])
-        if want == "deletions":
-            ordered = ordered_without_each(columns, self._ranks, shift)
-        else:
-            ordered = _read_windows(Windows(columns, self._ranks, shift), columns.sample)
+    def _estimate_some(self, columns: Columns, want: Want) -> Estimate:
+        shift = columns.robust_shift()
+        ordered = self._ordered(columns, shift, want)
         kept = ordered.rows - 2 * np.floor(ordered.rows * self.fraction)
         if want == "deletions":
             shifted = ordered.inner_sum / kept
             return of_deletions(columns.sample, shift + shifted, shifted[1:] - shifted[0])
-        (low, high), scale = ordered.values[0].tolist(), 1 / float(kept[0, 0])
-        return _with_influence(
-            shift + ordered.inner_sum / kept, partial(_winsorised, low, high, scale), columns, want
-        )
+        scores = partial(_winsorised, ordered.values[0], 1 / float(kept[0, 0]))
+        return _with_influence(shift + ordered.inner_sum / kept, scores, columns, want)
 
 
 def quantile(q: float | Sequence[float], column: Which = None) -> Statistic:

@@ -1,16 +1,23 @@
 """Covariances and correlations."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpudds.resample.sample import Sample
-from gpudds.resample.statistics.base import Estimate, Statistic, Want, joined
+from gpudds.resample.statistics.base import Estimate, OfColumns, Statistic, Want, joined
 from gpudds.resample.statistics.moment import Plan, estimate_moments, linear_pairs
-from gpudds.resample.table import Column
+from gpudds.resample.table import Column, Table
 
 PAIRS_AT_ONCE = 256
+
+
+def wanted_pairs(kind: str, columns: int) -> np.ndarray:
+    """The two columns behind each output of "var", "std", "cov" or "corr"."""
+    if kind in ("var", "std"):
+        return np.column_stack([np.arange(columns)] * 2)
+    return np.column_stack(np.triu_indices(columns, int(kind == "corr")))
 
 
 @dataclass(frozen=True)
@@ -65,7 +72,7 @@ class CovariancePlan(CentredPlan):
 
 
 @dataclass(frozen=True)
-class _Pairs(Statistic):
+class _Pairs(OfColumns):
     kind: str
     columns: Sequence[Column] | None
 
@@ -73,19 +80,23 @@ class _Pairs(Statistic):
     def title(self) -> str:
         return self.kind
 
-    def estimate(self, sample: Sample, want: Want) -> Estimate:
-        positions = np.array(sample.table.positions(self.columns))
-        pairs = np.column_stack(np.triu_indices(len(positions), int(self.kind == "corr")))
-        if not len(pairs):
+    def positions(self, table: Table) -> list[int]:
+        positions = table.positions(self.columns)
+        if self.kind == "corr" and len(positions) < 2:
             raise ValueError("a correlation needs at least 2 columns")
-        parts = []
+        return positions
+
+    def output_names(self, labels: list[Hashable]) -> list[Hashable]:
+        return [f"{labels[a]}, {labels[b]}" for a, b in wanted_pairs(self.kind, len(labels)).tolist()]
+
+    def estimate_at(self, sample: Sample, positions: list[int], want: Want) -> Estimate:
+        pairs, parts = wanted_pairs(self.kind, len(positions)), []
         for first in range(0, len(pairs), PAIRS_AT_ONCE):
             used, wanted = np.unique(pairs[first : first + PAIRS_AT_ONCE], return_inverse=True)
-            columns = sample.columns(positions[used].tolist())
+            columns = sample.columns([positions[j] for j in used])
             plan = CovariancePlan.of(columns.robust_shift(), wanted.reshape(-1, 2), self.kind)
             parts.append(estimate_moments(plan, columns, want))
-        name = sample.table.name
-        return joined(parts).named([f"{name(a)}, {name(b)}" for a, b in positions[pairs].tolist()])
+        return joined(parts)
 
 
 def cov(columns: Sequence[Column] | None = None) -> Statistic:

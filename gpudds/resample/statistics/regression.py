@@ -1,16 +1,16 @@
 """Least-squares coefficients, by the normal equations of a design that was whitened once."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from math import sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpudds.containers.darray import DArray
-from gpudds.containers.formulas import Design
-from gpudds.containers.formulas_tables import Source
+from gpudds.containers.formulas import Design, Source
 from gpudds.containers.frames import check_columns_exist
 from gpudds.containers.labelled import pandas_frame
 from gpudds.containers.labels import gather
@@ -18,16 +18,22 @@ from gpudds.containers.observations import Observations
 from gpudds.containers.weights import side_by_side
 from gpudds.linalg.scatter import column_norms, gram_factor
 from gpudds.resample.sample import Columns, Sample
-from gpudds.resample.statistics.base import Estimate, Statistic, Want
+from gpudds.resample.statistics.base import Estimate, OfColumns, Statistic, Want
+from gpudds.resample.statistics.downdating import DOMINANT_SHARE
 from gpudds.resample.statistics.moment import (
     Plan,
     all_pairs,
     as_matrices,
     bilinear_slopes,
+    checked_dense,
     estimate_moments,
+    linear_parts,
+    rotated,
 )
 from gpudds.resample.table import Column, Table
+from gpudds.resample.unit_values import Compute
 from gpudds.runtime.sharded import Distributed
+from gpudds_kernels.arrays import Array, namespace
 
 ALIASED_NORM = 1e-7
 """R's rule: a column is aliased if the earlier ones leave less than this share of its norm."""
@@ -48,6 +54,11 @@ class _Swept(NamedTuple):
     @property
     def aliased(self) -> np.ndarray:
         return ~(self.shares > ALIASED_PIVOT)
+
+    @property
+    def kept(self) -> np.ndarray:
+        least = np.where(self.aliased, 1.0, self.shares).min(axis=0)
+        return (least * ALIASED_PIVOT ** self.aliased.sum(axis=0))[:, None]
 
 
 @dataclass(frozen=True)
@@ -85,8 +96,17 @@ class _RegressionPlan(Plan):
         return _Swept(matrices, shares)
 
     def finish(self, sums: np.ndarray) -> np.ndarray:
-        swept, transform = self._sweep(sums), self._to_coefficients
-        aliased = swept.aliased
+        return self._coefficients(self._sweep(sums))
+
+    def kept(self, sums: np.ndarray) -> np.ndarray:
+        return self._sweep(sums).kept
+
+    def finish_and_kept(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        swept = self._sweep(sums)
+        return self._coefficients(swept), swept.kept
+
+    def _coefficients(self, swept: _Swept) -> np.ndarray:
+        aliased, transform = swept.aliased, self._to_coefficients
         coefficients = transform @ np.where(aliased, 0.0, swept.matrices[:-1, -1])
         for j in np.flatnonzero(aliased.any(axis=1))[::-1]:
             # Move along the direction that the fit cannot see, until this coefficient is 0.
@@ -97,22 +117,34 @@ class _RegressionPlan(Plan):
         coefficients[0] += self.shift[-1]
         return np.where(aliased, np.nan, coefficients).T
 
-    def kept(self, sums: np.ndarray) -> np.ndarray:
-        swept = self._sweep(sums)
-        least = np.where(swept.aliased, 1.0, swept.shares).min(axis=0)
-        return (least * ALIASED_PIVOT ** swept.aliased.sum(axis=0))[:, None]
-
     def suited_to(self, sums: np.ndarray) -> Plan | None:
         """Whitening by an outlier makes the replicates that miss it look singular, so try those without."""
         return None if self.basis is None else replace(self, basis=None)
 
     def jacobian(self, sums: np.ndarray) -> np.ndarray:
-        matrices = self._sweep(sums).matrices.transpose(2, 0, 1)
+        swept = self._sweep(sums)
+        matrices = np.where(swept.aliased.any(axis=0), np.nan, swept.matrices).transpose(2, 0, 1)
         leverage = np.zeros((len(sums), len(self.shift) + 1, matrices.shape[1] - 1))
         residual = np.zeros((len(sums), len(self.shift) + 1, 1))
         leverage[:, self._order[:-1]] = -matrices[:, :-1, :-1] @ self._to_coefficients.T
         residual[:, self._order[:-1]], residual[:, self._order[-1]] = -matrices[:, :-1, -1:], 1.0
         return bilinear_slopes(self.pairs, leverage, residual)
+
+    def row_moves(self, totals: np.ndarray) -> Compute:
+        return partial(self._row_moves, self._sweep(totals).matrices[:, :, 0], float(totals[0, -2]))
+
+    def _row_moves(self, swept: np.ndarray, response_squares: float, tile: Array) -> Array:
+        """A row moves the fit by -G^-1 z e / (1 - h), where e is its residual and h its leverage."""
+        xp, p = namespace(tile), len(self.shift)
+        z = rotated(tile, self.shift, np.eye(p) if self.basis is None else self.basis)
+        maps = np.zeros((p + 1, len(swept)))
+        maps[self._order[:-1]], maps[p - 1, -1] = -swept[:-1], 1.0
+        parts = linear_parts(maps, z)  # G^-1 z, and then the residual.
+        leverage = (parts[:, -p:-1] * z[:, :-1]) @ xp.ones(p - 1) + self.intercept * parts[:, 0]
+        moves = parts @ xp.asarray(np.pad(self._to_coefficients.T, (0, 1)))
+        moves *= (parts[:, -1] / (leverage - 1))[:, None]
+        moves[:, -1] = (leverage > DOMINANT_SHARE) | (z[:, -1] ** 2 > DOMINANT_SHARE * response_squares)
+        return moves
 
     def own_variances(self, sums: np.ndarray) -> np.ndarray:
         """The squares of the usual standard errors."""
@@ -146,24 +178,28 @@ def _whitened_plan(columns: Columns, intercept: bool) -> Plan:
 
 
 @dataclass(frozen=True)
-class _Regression(Statistic):
+class _Regression(OfColumns):
     response: Column
     predictors: Column | Sequence[Column] | None
     intercept: bool = True
 
     title = "lm"
 
-    def estimate(self, sample: Sample, want: Want) -> Estimate:
-        table = sample.table
+    def positions(self, table: Table) -> list[int]:
         response = table.position(self.response)
         predictors = [
             j for j in table.positions(self.predictors) if self.predictors is not None or j != response
         ]
         if not predictors:
             raise ValueError("a regression needs at least one predictor")
-        columns = sample.columns([*predictors, response])
-        names = ["Intercept"] * self.intercept + [table.name(j) for j in predictors]
-        return estimate_moments(_whitened_plan(columns, self.intercept), columns, want).named(names)
+        return checked_dense([*predictors, response])
+
+    def output_names(self, labels: list[Hashable]) -> list[Hashable]:
+        return ["Intercept", *labels[:-1]] if self.intercept else labels[:-1]
+
+    def estimate_at(self, sample: Sample, positions: list[int], want: Want) -> Estimate:
+        columns = sample.columns(positions)
+        return estimate_moments(_whitened_plan(columns, self.intercept), columns, want)
 
 
 def _design_table(design: Design, source: Source) -> Table:
@@ -191,6 +227,10 @@ class _Formula(Statistic):
     context: Mapping[str, Any] | None = field(default=None, compare=False)
 
     title = "lm"
+
+    def positions(self, table: Table) -> list[int]:
+        design = Design.learn(self.formula, Source.of(table.data), True, context=self.context)
+        return table.positions(list(design.columns))
 
     def estimate(self, sample: Sample, want: Want) -> Estimate:
         table = sample.table

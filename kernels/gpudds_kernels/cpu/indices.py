@@ -42,7 +42,7 @@ def _write_draws(
 
 
 @register_jitable
-def _words_abreast(key: Key, replicates: Any, start: int, draws: int, words: Any) -> None:
+def words_abreast(key: Key, replicates: Any, start: int, draws: int, words: Any) -> None:
     """`draw_words` for up to `ABREAST` replicates, whose words alternate."""
     for call in range(-(-draws // DRAWS_PER_CALL)):
         for r in range(len(replicates)):
@@ -68,7 +68,7 @@ def _draw_by_block(rows: Any, offsets: Any, key: Key, replicates: Any, items: An
                 most = draws[low:high].max()
                 abreast = most <= SHORT
                 if abreast and size > 1:
-                    _words_abreast(own_key, replicates[low:high], start, most, words)
+                    words_abreast(own_key, replicates[low:high], start, most, words)
                 for r in range(low, high):
                     if not abreast:
                         draw_words(own_key, replicates[r], start, draws[r], words, 0)
@@ -158,6 +158,13 @@ def shuffle_runs(flat: Any, starts: Any, key: Key, replicates: Any) -> None:
     words, swaps = np.zeros(STREAM_WORDS, np.uint64), np.zeros(STREAM_WORDS, np.uint64)
     for r in range(len(replicates)):
         _shuffle_run(flat, starts[r], starts[r + 1], key, replicates[r], words, swaps)
+
+
+@kernel(reads("i8", 2), writes("f8", 2))
+def count_rows(drawn: Any, counts: Any) -> None:
+    for r in range(len(drawn)):
+        for j in range(drawn.shape[1]):
+            counts[r, np.uint64(drawn[r, j])] += 1.0
 
 
 def _rows_by_block(offsets: np.ndarray, key: Key, replicates: np.ndarray) -> np.ndarray:

@@ -6,8 +6,9 @@ import numpy as np
 from numba import types
 
 from gpudds_kernels.common.philox import Key
-from gpudds_kernels.common.weights import exponential_weight, poisson_weight, unit_uniform
+from gpudds_kernels.common.weights import poisson_weight, unit_uniform
 from gpudds_kernels.cpu.compiler import KEY, kernel, reads, writes
+from gpudds_kernels.cpu.indices import key_of_stratum
 from gpudds_kernels.cpu.walk import count_block, new_walk, new_words, units_before, walk_to
 from gpudds_kernels.operations import BLOCK_ROWS
 
@@ -28,15 +29,28 @@ def fill_counts(out: Any, units: Any, n: int, key: Key, replicates: Any) -> None
         first = stop
 
 
-@kernel(writes("f8", 2), reads("i8"), KEY, reads("i8"), types.boolean)
-def fill_independent(out: Any, units: Any, key: Key, replicates: Any, poisson: bool) -> None:
+@kernel(writes("f8", 2), reads("i8"), reads("i8"), KEY, reads("i8"), types.boolean)
+def _fill_uniform_or_poisson(
+    out: Any, strata: Any, units: Any, key: Key, replicates: Any, poisson: bool
+) -> None:
     for r in range(len(replicates)):
         row, replicate = out[r], replicates[r]
         for j in range(len(units)):
-            row[j] = unit_uniform(key, replicate, units[j])
+            row[j] = unit_uniform(key_of_stratum(key, strata[j]), replicate, units[j])
         if poisson:
             for j in range(len(units)):
                 row[j] = poisson_weight(row[j])
-        else:
-            for j in range(len(units)):
-                row[j] = exponential_weight(row[j])
+
+
+def fill_independent_in_strata(
+    out: np.ndarray, strata: np.ndarray, units: np.ndarray, key: Key, replicates: np.ndarray, poisson: bool
+) -> None:
+    _fill_uniform_or_poisson(out, strata, units, key, replicates, poisson)
+    if not poisson:  # NumPy's logarithm runs in vectors, and Numba's does not.
+        np.negative(np.log(out, out=out), out=out)
+
+
+def fill_independent(
+    out: np.ndarray, units: np.ndarray, key: Key, replicates: np.ndarray, poisson: bool
+) -> None:
+    fill_independent_in_strata(out, np.zeros_like(units), units, key, replicates, poisson)

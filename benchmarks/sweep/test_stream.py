@@ -1,0 +1,206 @@
+"""Each sketch, from its updates to its query, beside DataSketches, NumPy, pandas and a `Counter`."""
+
+from collections import Counter
+from functools import cache, partial
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.linalg
+
+import gpudds as gd
+from benchmarks.sweep.forms import FORMS, TEN_TIMES, USUAL, VALUES, float64, matrix
+from benchmarks.test_stream import datasketches_top, in_batches, words, zipf
+from tests.stream.support import fed
+
+ROW_FORMS = {
+    **{form: (form, None) for form in FORMS},
+    "1,000 rows a batch": (USUAL, 1000),
+    "1,000 rows of a table a batch": ("pandas", 1000),
+    "10 rows a batch": (USUAL, 10),
+}
+REPLICATES = 50
+
+
+def _rows(form):
+    """Our batches, the peer's, and the number of shards."""
+    name, size = ROW_FORMS[form]
+    x = matrix(name)
+    return *(in_batches(each, size) if size else [each] for each in (x.ours, x.theirs)), x.shards
+
+
+def _merged_factors(batches):
+    """The sketch keeps a triangular factor, since it cannot go back to data that proves ill-conditioned."""
+    origin = float64(batches[0])[0]
+    r = np.empty((0, len(origin) + 1))
+    for batch in batches:
+        rows = np.empty((len(r) + len(batch), r.shape[1]), order="F")
+        rows[: len(r)], rows[len(r) :, 0], rows[len(r) :, 1:] = r, 1, float64(batch) - origin
+        r = scipy.linalg.qr(rows, mode="raw", overwrite_a=True)[1]
+    return r[1:, 1:].T @ r[1:, 1:] / (r[0, 0] ** 2 - 1)
+
+
+def _merged_scatters(batches):
+    count = mean = scatter = 0
+    for batch in map(float64, batches):
+        own = batch.mean(axis=0)
+        centred, step, count = batch - own, own - mean, count + len(batch)
+        scatter = scatter + centred.T @ centred + np.outer(step, step) * len(batch) * (1 - len(batch) / count)
+        mean = mean + step * len(batch) / count
+    return scatter / (count - 1)
+
+
+@pytest.mark.parametrize("form", ROW_FORMS)
+def test_moments(sweep, form):
+    ours, theirs, shards = _rows(form)
+    found, *expected = sweep(
+        "Moments.cov",
+        form,
+        lambda: fed(gd.stream.Moments(), ours).cov(),
+        partial(_merged_scatters, theirs),
+        shards=shards,
+    )
+    np.testing.assert_allclose(found, expected[0], rtol=1e-7, atol=1e-9)
+
+
+def _kll_medians(batches):
+    datasketches = pytest.importorskip("datasketches")
+    sketches = [datasketches.kll_doubles_sketch(1024) for _ in range(batches[0].shape[1])]
+    for batch in batches:
+        for sketch, column in zip(sketches, np.array(batch, np.float64, order="F").T, strict=True):
+            sketch.update(column)
+    return [sketch.get_quantile(0.5) for sketch in sketches]
+
+
+@pytest.mark.parametrize("form", ROW_FORMS)
+def test_quantiles(sweep, form):
+    ours, theirs, shards = _rows(form)
+    found, expected = sweep(
+        "Quantiles.quantile",
+        form,
+        lambda: fed(gd.stream.Quantiles(), ours).quantile(0.5),
+        partial(_kll_medians, theirs),
+        shards=shards,
+    )
+    np.testing.assert_allclose(found, expected, rtol=0.05)
+
+
+def _poisson_means(batches, count):
+    rng, sums, rows = np.random.default_rng(0), 0, 0
+    for batch in batches:
+        for part in in_batches(float64(batch), 2**17 // count):
+            weights = rng.poisson(1.0, (count, len(part))).astype(float)
+            sums, rows = sums + weights @ part, rows + weights.sum(axis=1, keepdims=True)
+    return (sums / rows).std(axis=0)
+
+
+@pytest.mark.parametrize("form", ROW_FORMS)
+def test_bootstrap(sweep, form):
+    (ours, theirs, shards), count = _rows(form), 999 if form.startswith("tiny") else REPLICATES
+    found, expected = sweep(
+        "Bootstrap.result",
+        form,
+        lambda: fed(gd.stream.Bootstrap("mean", count, 0), ours).result().se,
+        partial(_poisson_means, theirs, count),
+        shards=shards,
+    )
+    assert abs(np.median(np.log(found / expected))) < 5 / count**0.5
+
+
+def _integers(n=VALUES):
+    return zipf(n, 1.2)
+
+
+ITEM_FORMS = {
+    "tiny": lambda: [_integers(60)],
+    "tiny list of strings": lambda: [words(60)],
+    USUAL: lambda: [_integers()],
+    TEN_TIMES: lambda: [_integers(10 * VALUES)],
+    "int32": lambda: [(_integers() % 2**31).astype(np.int32)],
+    "100 distinct": lambda: [_integers() % 100],
+    "strided": lambda: [_integers().repeat(2)[::2]],
+    "list": lambda: [_integers().tolist()],
+    "pandas": lambda: [pd.Series(_integers())],
+    "1,000 a batch": lambda: in_batches(_integers(), 1000),
+    "list of strings": lambda: [words(VALUES)],
+    "list of 100 distinct strings": lambda: [[f"word{k}" for k in (_integers() % 100).tolist()]],
+    "strings, 100 a batch": lambda: in_batches(words(VALUES), 100),
+    "NumPy strings": lambda: [np.array(words(VALUES))],
+    "pandas strings": lambda: [pd.Series(words(VALUES))],
+    "pandas categories": lambda: [pd.Series(words(VALUES), dtype="category")],
+}
+SHARDS = {"DArray": None, "1,000 shards": 1000}
+
+
+@cache
+def _batches(form):
+    return ITEM_FORMS[form]()
+
+
+def _items(form):
+    if form not in SHARDS:
+        return _batches(form), _batches(form), 1
+    sharded = gd.asarray(_integers(), SHARDS[form])
+    return [sharded], [_integers()], len(sharded.shard_sizes)
+
+
+def _counter_top(batches):
+    counter = Counter()
+    for batch in batches:
+        counter.update(batch if isinstance(batch, list) else batch.tolist())
+    return counter.most_common(10)
+
+
+def _unique_top(batches):
+    items, counts = np.unique(np.concatenate(batches), return_counts=True)
+    return [(items[j], counts[j]) for j in np.argsort(-counts)[:10]]
+
+
+def _pandas_top(batches):
+    return list(batches[0].value_counts(sort=False).nlargest(10).items())
+
+
+def _frequent_peers(batches):
+    """The exact counts are peers too, although their memory has no bound."""
+    first = batches[0]
+    if isinstance(first, pd.Series):
+        return [_pandas_top]
+    if isinstance(first, list):
+        return [_counter_top, datasketches_top][: 1 + isinstance(first[0], str)]
+    return [_counter_top if first.dtype.kind == "U" else _unique_top]
+
+
+@pytest.mark.parametrize("form", [*ITEM_FORMS, *SHARDS])
+def test_frequent_items(sweep, form):
+    ours, theirs, shards = _items(form)
+    found, expected, *_ = sweep(
+        "FrequentItems.top",
+        form,
+        lambda: fed(gd.stream.FrequentItems(10), ours).top(),
+        *(partial(peer, theirs) for peer in _frequent_peers(theirs)),
+        shards=shards,
+    )
+    assert [count for _, count in found] == [count for _, count in expected]
+
+
+def _max_frequencies(batches, window):
+    """No library has this sketch. Here each item's best window starts at one of its own occurrences."""
+    items = pd.Series(batches[0] if len(batches) == 1 else np.concatenate(batches))[::-1]
+    codes, distinct = items.factorize()
+    counts = pd.Series(codes).groupby(codes, sort=False).cumcount().to_numpy() + 1
+    best = np.zeros(len(distinct))
+    np.maximum.at(best, codes, counts / np.arange(1, len(codes) + 1).clip(window))
+    return np.sort(best)[:-11:-1]
+
+
+@pytest.mark.parametrize("form", [*ITEM_FORMS, *SHARDS])
+def test_max_frequency(sweep, form):
+    ours, theirs, shards = _items(form)
+    found, expected = sweep(
+        "MaxFrequency.top",
+        form,
+        lambda: fed(gd.stream.MaxFrequency(10, 20), ours).top(),
+        partial(_max_frequencies, theirs, 20),
+        shards=shards,
+    )
+    np.testing.assert_allclose([value for _, value in found], expected)
