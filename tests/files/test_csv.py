@@ -1,5 +1,7 @@
 import gzip
+import re
 
+import numpy as np
 import pytest
 
 import gpudds as gd
@@ -13,7 +15,7 @@ VALUES = {"id": [1800000000000000001, 1800000000000000002], "zip": ["007", "120"
 
 @pytest.fixture(params=["Arrow where it can", "DuckDB"])
 def read(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(csv_plain, "BLOCK_BYTES", 16)
+    monkeypatch.setattr(csv_plain, "SCANNED_BYTES", 64)
     if request.param == "DuckDB":
         monkeypatch.setattr(csv_plain, "open_plain", lambda *arguments: None)
 
@@ -87,8 +89,11 @@ def test_what_is_not_in_doubt(read):
 
 
 def test_a_type_that_changes_late(read, monkeypatch):
-    monkeypatch.setattr(csv_plain, "BLOCK_BYTES", 1 << 14)
-    head = "a,b\n" + "1,2\n" * 30_000
+    monkeypatch.setattr(csv_plain, "SCANNED_BYTES", 1 << 14)
+    head, days = "a,b\n" + "1,2\n" * 30_000, "a,b\n" + "1,2020-02-28\n" * 30
+    assert str(read(days + "1,2020-02-29\n")["b"][-1]) == "2020-02-29"
+    assert str(read(days + "1,2020-02-28 05:00\n")["b"][-1]) == "2020-02-28 05:00:00"
+    assert read(days + "1,2020-02-30\n")["b"][-1] == "2020-02-30"
     assert read(head + "1,2.5\n")["b"][-1] == 2.5
     assert read(head + f"1,{2**64 - 1}\n")["b"][-1] == 2**64 - 1
     with pytest.raises(gd.FileError, match=r"column 'b' .* row 30000 .*'oops'"):
@@ -121,6 +126,17 @@ def test_odd_values_after_the_first_rows(read, line, last):
 def test_bad_values_after_the_first_rows(read, line):
     with pytest.raises(gd.FileError, match=r"\.csv"):
         read(f"{LATE}{line}\n")
+
+
+def test_the_scan_of_quotes_follows_the_grammar(monkeypatch):
+    monkeypatch.setattr(csv_plain, "SCANNED_BYTES", 128)
+    field, rng = r'("([^"]|"")*"|[^",\n]*)', np.random.default_rng(0)
+    pieces = ['"a,b",', "abc,", '"x""",', "1\n", '""\n', '"' + "long " * 60 + '",', '"a\nb",', '"', "z"]
+    for _ in range(300):
+        text = "".join(rng.choice(pieces, rng.integers(1, 60), p=[0.19] * 5 + [0.02] + [0.01] * 3))
+        found = csv_plain._quotes_hold_newlines(np.frombuffer(text.encode(), np.uint8), ord(","))
+        assert (found is not None) == bool(re.fullmatch(rf"{field}([,\n]{field})*", text))
+        assert found is not False or "\n" not in "".join(text.split('"')[1::2])
 
 
 def test_plain_files_need_no_second_reader(tmp_path, monkeypatch):

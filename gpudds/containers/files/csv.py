@@ -62,7 +62,7 @@ class _Reader(NamedTuple):
         return csv_fields.body(path, columns, self.header, "delim" in self.options)
 
     def partly_typed(self, path: str) -> Any:
-        """`text`, but with the columns that are plainly numbers as numbers; or None."""
+        """`text`, but with the columns that are plainly numbers or dates as such; or None."""
         if self.spelling.missing_numbers or not (plain := self._plain(path)) or len(plain.sample) < 2:
             return None
         if not all(plain.first[1:]) or not (plain.first[0] or plain.sample[1][0].strip()):

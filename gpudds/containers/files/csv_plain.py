@@ -19,54 +19,71 @@ from gpudds.containers.tables.arrow import one_array, pa
 from gpudds.runtime.errors import require
 
 HEAD_BYTES, SAMPLE_ROWS = 1 << 16, 24
-BLOCK_BYTES = 1 << 18
-"""A block and what is made of it fit in a core's cache."""
+SCANNED_BYTES = 1 << 17
+"""A multiple of 64. So many bytes and their flags fit in a core's cache."""
+
+LEAST_BLOCK_BYTES, MOST_BLOCK_BYTES = 1 << 17, 1 << 22
+"""Arrow parses blocks on its threads. Long ones cost the least, while every thread has a few."""
 
 _QUOTE, _NEWLINE = b'"\n'
 _is_float, _maybe_grouped = re.compile(FLOAT, re.ASCII).match, re.compile(MAYBE_GROUPED).match
+_is_date = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}").fullmatch
 _is_whole = re.compile(r"-?(0|[1-9][0-9]{0,17})").fullmatch
 
 
-def _blocks(data: np.ndarray, overlap: int = 0) -> Iterator[tuple[int, np.ndarray]]:
-    return (
-        (first, data[first : first + BLOCK_BYTES + overlap]) for first in range(0, len(data), BLOCK_BYTES)
-    )
+def _blocks(data: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each block's start, and its bytes with one more on each side. Newlines surround the data."""
+    for first in range(0, len(data), SCANNED_BYTES):
+        block = data[max(first - 1, 0) : first + SCANNED_BYTES + 1]
+        if not first or len(block) < SCANNED_BYTES + 2:
+            size = min(len(data) - first, SCANNED_BYTES)
+            own, block = block, np.full(size + -size % 64 + 2, _NEWLINE, np.uint8)
+            block[int(not first) :][: len(own)] = own
+        yield first, block
+
+
+def _bits(flags: np.ndarray) -> np.ndarray:
+    return np.packbits(flags, bitorder="little").view("<u8")
 
 
 def _quotes_hold_newlines(data: np.ndarray, separator: int) -> bool | None:
     """None unless every quote opens a field, closes one, or is doubled within one."""
-    beside = np.zeros(256, bool)
-    beside[[separator, *b'"\r\n']] = True
-    inside, newlines = 0, False
-    for first, block in _blocks(data):
-        if not len(quotes := np.flatnonzero(block == _QUOTE)) and not inside:
+    unclosed, held = False, False
+    for _, block in _blocks(data):
+        if not (edges := block == _QUOTE).any():
+            held |= unclosed
             continue
-        neighbours = quotes + (first + 1)
-        neighbours[inside::2] -= 2
-        if not beside.take(data.take(neighbours, mode="clip")).all():
+        inside = quotes = _bits(edges[1:-1])
+        for shift in (1, 2, 4, 8, 16, 32):  # A byte is inside if an odd number of quotes lead up to it.
+            inside = inside ^ (inside << shift)
+        odd = inside >> 63
+        inside ^= -(np.bitwise_xor.accumulate(odd) ^ odd ^ unclosed)
+        newlines = block == _NEWLINE
+        for others in (newlines, block == separator, block == ord("\r")):
+            edges |= others
+        if (quotes & ~((inside & _bits(edges[:-2])) | (~inside & _bits(edges[2:])))).any():
             return None
-        newlines = newlines or bool(
-            ((quotes.searchsorted(np.flatnonzero(block == _NEWLINE)) + inside) & 1).any()
-        )
-        inside = (inside + len(quotes)) & 1
-    return None if inside else newlines
+        unclosed, held = bool(inside[-1] >> 63), held or bool((inside & _bits(newlines[1:-1])).any())
+    return None if unclosed else held
 
 
 def _has_codes(data: np.ndarray, separator: int) -> bool:
-    """Whether a field after the first may start like 007 or 0x7."""
-    for first, block in _blocks(data, 2):
-        before = block[:-2]
+    """Whether a field may start like 007 or 0x7. The hour in a date and time does not count."""
+    for first, block in _blocks(data):
+        before, after = block[:-2], block[2:]
         starts = (block[1:-1] == ord("0")) & ((before <= ord(",")) | (before == separator))
-        starts &= block[2:] >= ord("0")
-        if len(found := first + np.flatnonzero(starts)):
-            hours = (data[found] == ord(" ")) & (data.take(found - 1, mode="clip") - np.uint8(ord("0")) < 10)
-            if (~hours & (data[found + 2] != separator)).any():
+        if (starts := starts & (after >= ord("0")) & (after != separator)).any():
+            found = np.flatnonzero(starts)
+            digits = data.take(first + found - 2, mode="clip") - np.uint8(ord("0")) < 10
+            if not (digits & (before[found] == ord(" "))).all():
                 return True
     return False
 
 
-def _number_type(sample: Sequence[str], spelling: Spelling) -> Any:
-    """float64 once a value rules out integers and grouped digits, int64 if all are integers, else None."""
+def _clear_type(sample: Sequence[str], spelling: Spelling) -> Any:
+    """float64 once a value rules out integers and grouped digits; int64 or a date if all are; else None."""
+    if _is_date(sample[0]):
+        return pa.date32() if all(_is_date(value) or value in spelling.missing for value in sample) else None
     kind = None
     for value in map(str.strip, sample):
         if _is_whole(value):
@@ -93,12 +110,12 @@ def checked(column: Any) -> Any:
 
 
 def may_have_blank_rows(columns: Sequence[Any]) -> bool:
-    """A number's null may stand for an empty field."""
+    """A typed column's null may stand for an empty field."""
     text = [column for column in columns if pa.types.is_large_string(column.type)]
-    numbers = [column for column in columns if not pa.types.is_large_string(column.type)]
-    if not all(column.null_count for column in numbers):
+    typed = [column for column in columns if not pa.types.is_large_string(column.type)]
+    if not all(column.null_count for column in typed):
         return False
-    flags = [*map(is_filled, text), *(c.is_valid().to_numpy(zero_copy_only=False) for c in numbers)]
+    flags = [*map(is_filled, text), *(c.is_valid().to_numpy(zero_copy_only=False) for c in typed)]
     return not reduce(np.logical_or, flags).all()
 
 
@@ -116,7 +133,8 @@ class Plain(NamedTuple):
         return [name.strip() for name in self.sample[0]]
 
     def _read(self, start: int, kinds: dict[str, Any], **options: Any) -> Any:
-        reader, block = require("pyarrow.csv", "io"), max(BLOCK_BYTES, 4096 * len(kinds))
+        reader, even = require("pyarrow.csv", "io"), len(self.buffer) // (4 * pa.cpu_count()) + 1
+        block = max(min(even, MOST_BLOCK_BYTES), LEAST_BLOCK_BYTES, 16 * self.second_line)
         try:
             return reader.read_csv(
                 pa.BufferReader(self.buffer[start:]),
@@ -140,10 +158,10 @@ class Plain(NamedTuple):
     def table(
         self, names: list[str], header: bool, wanted: list[str], as_text: Collection[str], spelling: Spelling
     ) -> Any:
-        """The columns `wanted`. Those whose first values are clearly numbers are read as numbers."""
+        """The columns `wanted`. Those whose first values are clearly numbers or dates are read as such."""
         kinds = dict.fromkeys(names, text := pa.large_string())
         for name, sample in zip(names, zip(*self.sample[header:], strict=True), strict=False):
-            kinds[name] = text if name in as_text else _number_type(sample, spelling) or text
+            kinds[name] = text if name in as_text else _clear_type(sample, spelling) or text
         whole = [name for name in wanted if pa.types.is_int64(kinds[name])]
         if whole and _has_codes(np.frombuffer(self.buffer, np.uint8), ord(self.separator)):
             kinds |= dict.fromkeys(whole, text)

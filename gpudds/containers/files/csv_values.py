@@ -12,6 +12,7 @@ from gpudds.containers.tables.arrow import pa, pc
 MISSING = ("", "NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL", "null")
 
 FLOAT = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
+_WORD = re.compile(r"(?i)(?!inf|nan|true|false)[a-z/]")
 _WHOLE = r"^[-+]?\d+$"
 _LOOKS_NUMERIC = r"(?i)^[-+(\x{2212}]?[$€£]?[.,]?\d[\d.,' \x{a0}\x{202f}]*(e[-+]?\d+)?[%)$€£-]?$"
 _DOTTED_DATE = r"^\d\d?\.\d\d?\.\d{2,4}$"
@@ -78,8 +79,8 @@ def _nulled(where: Any, text: Any) -> Any:
 
 
 def _without(column: Any, missing: Sequence[str]) -> Any:
-    firsts = _first_bytes(column)
-    if any((firsts == byte).any() for byte in {mark.encode()[0] for mark in missing if mark}):
+    firsts = _first_bytes(column).tobytes()
+    if any(mark.encode()[:1] in firsts for mark in missing if mark):
         return _nulled(pc.is_in(column, pa.array(missing, pa.string())), column)
     return column if (filled := is_filled(column)).all() else _nulled(pa.array(~filled), column)
 
@@ -119,6 +120,8 @@ def typed(original: Any, spelling: Spelling, kind: Any) -> Any:
         return (text if arrow.is_number(kind) else plain).cast(kind)
     if text.null_count == len(text):
         return text.cast(pa.float64())
+    if _WORD.match(plain[0].as_py() or "") and not _looks_numeric(plain):
+        return typed(original, spelling, pa.large_string())
     if pc.all(pc.ascii_is_decimal(text)).as_py() or _all_match(text, _WHOLE):
         firsts = _first_bytes(text)
         coded = pc.any(pc.greater(pc.binary_length(text.filter(firsts == ord("0"))), 1)).as_py()
