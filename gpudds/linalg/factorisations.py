@@ -1,10 +1,12 @@
 """QR, SVD and least squares, with the arguments and results of their NumPy namesakes. All work in float64."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpudds.containers import layout
+from gpudds.containers.grouping import grouped
 from gpudds.containers.observations import Observations
 from gpudds.containers.seeds import Seed, resolve_seed
 from gpudds.containers.weights import aligned, side_by_side
@@ -102,6 +104,12 @@ def _tall_svd(rows: Observations, right: np.ndarray | None = None) -> SVDResult:
     return SVDResult(times(u * signs, "U"), values, vh * signs[:, None])
 
 
+def _small_svd(rows: Observations, small: np.ndarray, count: int | None = None) -> SVDResult:
+    u, values, vh = np.linalg.svd(small, full_matrices=False)
+    signs = axis_signs(vh[:count].T)
+    return SVDResult(_per_row(rows, u[:, :count] * signs, "U"), values[:count], vh[:count] * signs[:, None])
+
+
 def svd(x: Any, compute_uv: bool = True, *, full_matrices: bool = False) -> Any:
     """The thin SVD of `x`, (n, p): `(U, S, Vh)`, or S alone without `compute_uv`.
 
@@ -114,11 +122,7 @@ def svd(x: Any, compute_uv: bool = True, *, full_matrices: bool = False) -> Any:
         raise ValueError("only the thin SVD is computed; pass full_matrices=False")
     with one_blas_thread:
         if (small := _small(rows)) is not None:
-            if not compute_uv:
-                return np.linalg.svd(small, compute_uv=False)
-            u, values, vh = np.linalg.svd(small, full_matrices=False)
-            signs = axis_signs(vh.T)
-            return SVDResult(_per_row(rows, u * signs, "U"), values, vh * signs[:, None])
+            return _small_svd(rows, small) if compute_uv else np.linalg.svd(small, compute_uv=False)
         if rows.n >= rows.p:
             return _tall_svd(rows) if compute_uv else np.linalg.svd(r_factor(rows), compute_uv=False)
         try:
@@ -140,6 +144,7 @@ def randomized_svd(
 
     It takes `n_iter + 4` passes of about 4 n p (k + n_oversamples) operations, and makes no p x p matrix.
     No singular value exceeds the true one; they are close where the spectrum falls away after them.
+    Where `k + n_oversamples` reaches p, there is nothing to search for, and the answer is exact.
     """
     rows = _matrix(x, sparse=True)
     k = checked_integer("k", k, 1, min(rows.n, rows.p))
@@ -148,8 +153,12 @@ def randomized_svd(
         checked_integer("n_oversamples", n_oversamples, 0),
         checked_integer("n_iter", n_iter, 0),
     )
-    vectors = principal_axes(rows, np.zeros(rows.p), False, "randomized", k, search).vectors
+    exact = k + search.oversamples >= rows.p
     with one_blas_thread:
+        if exact and not rows.sparse and (small := _small(rows)) is not None:
+            return _small_svd(rows, small, k)
+        method = "direct" if exact else "randomized"
+        vectors = principal_axes(rows, np.zeros(rows.p), False, method, k, search).vectors
         return _tall_svd(projected(rows, vectors), vectors)
 
 
@@ -176,7 +185,9 @@ def _joint_factor(rows: Observations, response: Observations) -> np.ndarray:
     if (left := _small(rows)) is not None and (right := _small(response)) is not None:
         return triangular_factor(np.hstack([left, right]))
     try:
-        return r_factor(side_by_side(rows, response))
+        width = rows.p + response.p
+        together = (replace(part, sharded=grouped(part.sharded, width)) for part in (rows, response))
+        return r_factor(side_by_side(*together))
     except ValueError:
         rows.check_finite()
         try:

@@ -21,9 +21,9 @@ from gpudds.linalg.scatter import (
 )
 from gpudds.runtime.backend import Task
 from gpudds.runtime.tiles import tiles
-from gpudds.runtime.worker import current_device, make_resident
+from gpudds.runtime.worker import current_device
 from gpudds_kernels.arrays import Array, device_namespace
-from gpudds_kernels.operations import orthogonalise, project, solve_rows
+from gpudds_kernels.operations import orthogonalise, project, solve_and_multiply
 
 LEAST_FIRST, LEAST_SECOND = 1e-15, 0.05
 """The first Cholesky factor need only exist. Q is as orthonormal as the second Gram matrix is well
@@ -48,11 +48,7 @@ def _multiply(tile: Array, matrix: np.ndarray, out: Array) -> None:
 
 def _solve_and_multiply(unit: np.ndarray, matrix: np.ndarray, tile: Array, out: Array) -> None:
     """The solve repeats the second pass's bits, so these are the rows that `matrix` makes orthonormal."""
-    zeros = np.zeros(len(unit))
-    solve_rows(tile, zeros, zeros, unit, out)
-    beside = make_resident(matrix)
-    for _, part in tiles(out, scratch_columns=len(unit)):
-        part[...] = part @ beside
+    solve_and_multiply(tile, unit, matrix, out)
 
 
 def _by_cholesky(rows: Observations) -> ImplicitQ | None:

@@ -20,11 +20,14 @@ from gpudds_kernels.arrays import CPU, KERNEL_DTYPES, Array, activated, device_o
 SCRATCH_BYTES = {"cpu": 4 << 20, "cuda": 32 << 20}
 """The size of a tile that is copied, or of the scratch that is made from one."""
 
-VIEW_VALUES = {"cpu": 1 << 24, "cuda": 1 << 40}
-"""The most values in a tile that is read in place. It bounds the wait for Ctrl-C."""
+VIEW_VALUES = {"cpu": 1 << 24, "cuda": 1 << 30}
+"""The most values in a tile that is read in place. It bounds the wait for Ctrl-C.
+
+CuPy gives cuBLAS its sizes, and counts a mask, in 32 bits.
+"""
 
 STEPS_PER_CALL = {"cpu": 1 << 28, "cuda": 1 << 36}
-"""The most inner-loop steps that one kernel call should take, for the same reason."""
+"""The most inner-loop steps that one kernel call should take, to bound that wait too."""
 
 
 def _device_kind() -> str:

@@ -42,14 +42,14 @@ def transformed_gram(
 ) -> np.ndarray:
     """The Gram matrix of `((x - origin) - offset) @ matrix`, in one pass. `matrix` is (p, k), with k up to p.
 
-    With `solve`, `matrix` is unit upper triangular, and the rows are those that `solve_rows` would write.
+    With `solve`, `matrix` is unit upper triangular, and the rows are exactly the y of `solve_and_multiply`.
     """
     return kernels_for(x, "transform").transformed_gram(x, origin, offset, matrix, solve, weights)
 
 
-def solve_rows(x: Array, origin: np.ndarray, offset: np.ndarray, unit: np.ndarray, out: Array) -> None:
-    """Solve `out @ unit = (x - origin) - offset` by substitution. `unit` is unit upper triangular."""
-    kernels_for(x, "transform").solve_rows(x, origin, offset, unit, out)
+def solve_and_multiply(x: Array, unit: np.ndarray, matrix: np.ndarray, out: Array) -> None:
+    """Solve `y @ unit = x` by substitution, and write `y @ matrix` into `out`. Both matrices are (p, p)."""
+    kernels_for(x, "transform").solve_and_multiply(x, unit, matrix, out)
 
 
 def cross_product(x: Array, origin: np.ndarray, offset: np.ndarray, y: Array) -> np.ndarray:
@@ -60,29 +60,6 @@ def cross_product(x: Array, origin: np.ndarray, offset: np.ndarray, y: Array) ->
 def project(x: Array, origin: np.ndarray, offset: np.ndarray, matrix: np.ndarray, out: Array) -> None:
     """Write `((x - origin) - offset) @ matrix` into `out`, a C-ordered float64 (n, k) array beside `x`."""
     kernels_for(x, "project").project(x, origin, offset, matrix, out)
-
-
-def column_sums(x: Array, origin: Array | None, skip_nan: bool) -> Array:
-    """The counts, sums and sums of squares of the columns of `x - origin`: float64 (3, p), beside `x`.
-
-    `x` is as for `shifted_gram`. `origin` is a finite float64 vector on the same device, or None for zeros.
-    """
-    return kernels_for(x, "columns").column_sums(x, origin, skip_nan)
-
-
-def add_down(x: Array) -> None:
-    """Replace `x`, of any type and with at least one element, by its running sums along the first axis."""
-    kernels_for(x, "columns").add_down(x)
-
-
-def square_root(x: Array, out: Array) -> None:
-    """`np.sqrt(x, out=out)`, for two arrays of one shape."""
-    kernels_for(x, "roots").square_root(x, out)
-
-
-def stable_order(x: Array, axis: int = 0) -> Array:
-    """`np.argsort(x, axis, kind="stable")`, beside `x`."""
-    return kernels_for(x, "sorting").stable_order(x, axis)
 
 
 def tall_product(a: Array, b: Array, out: Array) -> None:

@@ -231,3 +231,18 @@ def test_a_bad_value_is_named(x):
 def test_bad_arguments(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_a_randomized_svd_that_spans_the_columns_is_exact(shards):
+    x = with_singular_values(500, np.logspace(0, -5, 8))
+    u, s, vh = gd.linalg.randomized_svd(gd.asarray(x, shards), 7, n_iter=0)
+    exact = gd.linalg.svd(x)
+    assert_same(s, exact.S[:7], rtol=1e-9)
+    assert_same(vh, exact.Vh[:7], atol=1e-9)
+    assert_same(u, exact.U[:, :7], atol=1e-9)
+
+
+def test_lstsq_of_many_small_shards():
+    x, y = np.hsplit(np.random.default_rng(0).normal(size=(900, 5)), [4])
+    assert_same(gd.linalg.lstsq(gd.asarray(x, 200), y), np.linalg.lstsq(x, y)[0], rtol=1e-11)

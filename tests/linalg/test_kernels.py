@@ -14,3 +14,8 @@ def test_any_shape_and_order(n, p, order):
 @pytest.mark.parametrize(("n", "p", "dtype"), [(9001, 11, "f4"), (131, 530, "f8")])
 def test_long_and_wide_tiles(n, p, dtype):
     check_kernels(np, n, p, dtype)
+
+
+@pytest.mark.parametrize("p", [1, 2, 3, 4])
+def test_narrow_rows_side_by_side(p):
+    check_kernels(np, 4099, p)

@@ -3,14 +3,38 @@
 from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
 from gpudds_kernels.cpu.blocks import centre_tile, line_offsets, multiply
 from gpudds_kernels.cpu.compiler import any_matrix, kernel, reads, writes
-from gpudds_kernels.cpu.simd import address, aligned_zeros, keep_alive, padded_width
+from gpudds_kernels.cpu.simd import (
+    LANES,
+    address,
+    aligned_zeros,
+    keep_alive,
+    load_vector,
+    padded_width,
+    store_vector,
+    zero_vector,
+)
 
 TILE_ROWS = 32
 PANEL_COLUMNS = 512
 """A tile this wide stays in the second-level cache, with the next one beside it."""
+
+
+@register_jitable
+def store_rows(tile: Any, rows: int, out: Any, first: int) -> None:
+    """Copy rows to `out[first:]` in whole vectors. Each overwrites what the one before has spilt."""
+    k, like = out.shape[1], zero_vector(LANES)
+    spilling = max(rows - -(-LANES // max(k, 1)), 0)
+    for i in range(spilling):
+        source, target = address(tile) + i * tile.strides[0], address(out) + 8 * k * (first + i)
+        for j in range(-(-k // LANES)):
+            store_vector(load_vector(like, source, j), target, j)
+    for i in range(spilling, rows):
+        for j in range(k):
+            out[np.uint64(first + i), j] = tile[i, j]
 
 
 @kernel(any_matrix, reads("f8"), reads("f8"), reads("f8", 2), writes("f8", 2))
@@ -40,9 +64,7 @@ def _project(x: Any, origin: Any, offset: Any, matrix: Any, out: Any) -> None:
                     product[i, j] = out[np.uint64(row + i), j]
             next_tile = address(panel) + (row + rows) * x.strides[0]
             multiply(tile, rows, columns, right, k, product, (next_tile, address(lines), line_count))
-            for i in range(rows):
-                for j in range(k):
-                    out[np.uint64(row + i), j] = product[i, j]
+            store_rows(product, rows, out, row)
             product.fill(0.0)
     keep_alive(lines)
 

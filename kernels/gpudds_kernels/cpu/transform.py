@@ -10,7 +10,15 @@ from numba.extending import intrinsic, register_jitable
 
 from gpudds_kernels.cpu.blocks import VECTOR, VECTOR_BYTES, add_product, centre_tile, line_offsets, multiply
 from gpudds_kernels.cpu.compiler import any_matrix, kernel, reads, writes
-from gpudds_kernels.cpu.gram import TILE_ROWS, add_lower_gram, flush, flush_is_due, row_weights, weigh_tile
+from gpudds_kernels.cpu.gram import (
+    TILE_ROWS,
+    add_lower_gram,
+    flush,
+    flush_is_due,
+    row_weights,
+    weigh_tile,
+)
+from gpudds_kernels.cpu.project import store_rows
 from gpudds_kernels.cpu.simd import (
     I32,
     I64,
@@ -69,56 +77,65 @@ def _solve_tile(tile: Any, rows: int, columns: int, negated: Any, lines: Any) ->
 
 
 @kernel(
-    any_matrix, reads("f8", 2), reads("f8", 2), types.boolean, reads("f8"), writes("f8", 2), writes("f8", 2)
+    any_matrix, reads("f8", 2), reads("f8", 2), reads("f8", 2), reads("f8"), writes("f8", 2), writes("f8", 2)
 )
-def _transform(x: Any, shifts: Any, matrix: Any, solve: bool, weights: Any, gram: Any, out: Any) -> None:
-    """Write the transformed rows to `out`, or if that is empty add their products to `gram`."""
+def _transform(x: Any, shifts: Any, unit: Any, matrix: Any, weights: Any, gram: Any, out: Any) -> None:
+    """Solve against `unit`, then multiply by `matrix`; either may be empty.
+
+    It writes the rows to `out`, or if that is empty adds their products to `gram`.
+    """
     n, p = x.shape
-    k = matrix.shape[1]
+    k = matrix.shape[1] if len(matrix) else p
     height, width = min(TILE_ROWS, round_up(n, 2)), padded_width(k)
     tile = aligned_zeros(height, padded_width(p))
-    result = tile if solve else aligned_zeros(height, width)
+    result = aligned_zeros(height, width) if len(matrix) else tile
     centre, unused_sums = aligned_zeros(2, padded_width(p)), aligned_zeros(1, padded_width(max(p, k)))
-    right = aligned_zeros(padded_width(p), width)
-    recent_gram = aligned_zeros(0 if len(out) else width, width)
+    negated = aligned_zeros(padded_width(p) if len(unit) else 0, padded_width(p))
+    right, recent_gram = aligned_zeros(len(matrix), width), aligned_zeros(0 if len(out) else width, width)
     for i in range(p):
         centre[0, i], centre[1, i] = shifts[0, i], shifts[1, i]
-        for j in range(i + 1 if solve else 0, k):
-            right[i, j] = -matrix[i, j] if solve else matrix[i, j]
+        for j in range(i + 1, len(unit)):
+            negated[i, j] = -unit[i, j]
+        for j in range(matrix.shape[1]):
+            right[i, j] = matrix[i, j]
     lines = np.zeros(height * (p // 8 + 2), np.int64)
     line_count = line_offsets(x, height, lines)
     for row in range(0, n, TILE_ROWS):
         rows = min(TILE_ROWS, n - row)
+        ahead = (address(x) + (row + rows) * x.strides[0], address(lines), line_count)
         centre_tile(x, row, rows, centre, tile, unused_sums)
-        if solve:
-            _solve_tile(tile, rows, p, right, lines)
-        else:
+        if len(unit):
+            _solve_tile(tile, rows, p, negated, lines)
+        if len(matrix):
             result.fill(0.0)
-            multiply(tile, rows, p, right, k, result, (address(tile), address(lines), 0))
+            multiply(tile, rows, p, right, k, result, ahead)
         if len(out):
-            for i in range(rows):
-                for j in range(k):
-                    out[np.uint64(row + i), j] = result[i, j]
+            store_rows(result, rows, out, row)
             continue
         if len(weights):
             weigh_tile(result, weights[row : row + rows], unused_sums)
-        next_tile = address(x) + (row + rows) * x.strides[0]
-        add_lower_gram(result, rows, k, recent_gram, (next_tile, address(lines), line_count))
+        add_lower_gram(result, rows, k, recent_gram, ahead)
         if flush_is_due(row + rows, n):
             flush(recent_gram, gram, row + rows == n)
-    keep_alive((lines, right, tile, result))
+    keep_alive((lines, negated, right, tile, result))
 
 
 def transformed_gram(
     x: np.ndarray, origin: np.ndarray, offset: np.ndarray, matrix: np.ndarray, solve: bool, weights: Any
 ) -> np.ndarray:
-    gram, shifts = np.zeros((matrix.shape[1],) * 2), np.array([origin, offset])
-    _transform(x, shifts, np.ascontiguousarray(matrix), solve, row_weights(weights), gram, _NO_MATRIX)
+    gram, matrix = np.zeros((matrix.shape[1],) * 2), np.ascontiguousarray(matrix)
+    matrices = (matrix, _NO_MATRIX) if solve else (_NO_MATRIX, matrix)
+    _transform(x, np.array([origin, offset]), *matrices, row_weights(weights), gram, _NO_MATRIX)
     return gram
 
 
-def solve_rows(
-    x: np.ndarray, origin: np.ndarray, offset: np.ndarray, unit: np.ndarray, out: np.ndarray
-) -> None:
-    shifts = np.array([origin, offset])
-    _transform(x, shifts, np.ascontiguousarray(unit), True, row_weights(None), _NO_MATRIX, out)
+def solve_and_multiply(x: np.ndarray, unit: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> None:
+    """Rows that fill a fraction of a vector are taken side by side, which gives them the same bits."""
+    n, p = x.shape
+    if n > 32 * TILE_ROWS and (fold := LANES // p) > 1 and x.flags.c_contiguous:
+        head = n - n % fold
+        folded_x, folded_out = (rows[:head].reshape(-1, fold * p) for rows in (x, out))
+        solve_and_multiply(folded_x, np.kron(np.eye(fold), unit), np.kron(np.eye(fold), matrix), folded_out)
+        x, out = x[head:], out[head:]
+    matrices = map(np.ascontiguousarray, (unit, matrix))
+    _transform(x, np.zeros((2, p)), *matrices, row_weights(None), _NO_MATRIX, out)
