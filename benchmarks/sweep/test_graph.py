@@ -13,7 +13,12 @@ import gpudds as gd
 from benchmarks.sweep.graphs import FORMS, SHAPES, SIZES, graph
 from benchmarks.test_graph import power_iteration
 
+igraph = pytest.importorskip("igraph")
+
 ROUNDS = 10
+
+MOST_IGRAPH_EDGES = 1_100_000
+"""With more, igraph takes seconds, and is far behind SciPy."""
 
 
 def smoothing(v):
@@ -39,7 +44,7 @@ def hops(v):
     return best
 
 
-def hops_from(x, hub, **options):
+def hops_from(x, hub):
     start = np.full(x.shape[0], np.inf)
     start[hub] = 0
     return gd.graph.pregel(x, hops, start, combiner="min")
@@ -47,6 +52,21 @@ def hops_from(x, hub, **options):
 
 def as_sparse(matrix):
     return matrix if sparse.issparse(matrix) else sparse.csr_array(matrix)
+
+
+def as_igraph(matrix):
+    """Every contestant starts from the same matrix, so this counts in igraph's time."""
+    edges = matrix.tocoo()
+    return igraph.Graph(
+        matrix.shape[0], zip(edges.row.tolist(), edges.col.tolist(), strict=True), directed=True
+    )
+
+
+IN_IGRAPH = {
+    "pagerank": lambda x, hub: as_igraph(x).pagerank(weights=x.data.tolist()),
+    "shortest_paths": lambda x, hub: as_igraph(x).distances(hub, weights=x.data.tolist()),
+    "connected_components": lambda x, hub: as_igraph(x).connected_components("weak"),
+}
 
 
 def with_run(run):
@@ -101,12 +121,15 @@ OPTIONS = {
 }
 
 
-def race(sweep, name, job, shape, form, label):
-    x = graph(shape, form)
-    ours, peer = partial(job.ours, x.ours, x.hub), partial(job.peer, x.theirs, x.hub)
-    (found, _), expected = sweep(
-        name, label, ours, peer, shards=x.shards, note=lambda result: f"{result[1].supersteps} supersteps"
-    )
+def supersteps(result):
+    count = result[1].supersteps
+    return f"{count} superstep{'s' * (count > 1)}"
+
+
+def race(sweep, name, label, job, x, *others):
+    peers = [partial(peer, x.theirs, x.hub) for peer in (job.peer, *others)]
+    ours = partial(job.ours, x.ours, x.hub)
+    (found, _), expected, *_ = sweep(name, label, ours, *peers, shards=x.shards, note=supersteps)
     found = np.asarray(found).reshape(expected.shape)
     if job.error:
         assert np.abs(found - expected).sum() <= job.error * np.abs(expected).sum()
@@ -119,11 +142,13 @@ def race(sweep, name, job, shape, form, label):
     ("shape", "form"), [(shape, form) for shape in SHAPES for form in (FORMS if shape == "random" else SIZES)]
 )
 def test_shape(sweep, name, shape, form):
-    race(sweep, f"{name}: {shape}", JOBS[name], shape, form, form)
+    x = graph(shape, form)
+    in_igraph = name in IN_IGRAPH and form in SIZES and x.theirs.nnz <= MOST_IGRAPH_EDGES
+    race(sweep, f"{name}: {shape}", form, JOBS[name], x, *[IN_IGRAPH[name]] if in_igraph else [])
 
 
 @pytest.mark.parametrize("name", OPTIONS)
 @pytest.mark.parametrize("form", ["tiny", "1,000 vertices", "usual"])
 @pytest.mark.parametrize("shape", ["random", "grid", "path"])
 def test_option(sweep, name, shape, form):
-    race(sweep, name, OPTIONS[name], shape, form, f"{shape}, {form}")
+    race(sweep, name, f"{shape}, {form}", OPTIONS[name], graph(shape, form))

@@ -19,7 +19,7 @@ from gpudds_kernels.graph_operations import (
     taken,
 )
 
-LIGHTNESS = 8
+LIGHTNESS = 16
 """Joining the workers' pieces takes as long as finding them, unless the graph is very large."""
 
 Links = tuple[Array, Array, int]

@@ -25,7 +25,7 @@ def _by_column(function: Callable[[Array], Array], values: Array) -> Array:
     xp = namespace(values)
     if values.ndim == 1:
         return function(xp.ascontiguousarray(values))
-    return xp.stack([function(xp.ascontiguousarray(column)) for column in values.T], axis=1)
+    return xp.stack([function(xp.ascontiguousarray(column)).copy() for column in values.T], axis=1)
 
 
 def _joined(batches: Sequence[Batch]) -> Batch:

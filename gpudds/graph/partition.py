@@ -61,8 +61,8 @@ class Partition:
         return slice(first, first + self.count)
 
     def own_part(self, table: Array) -> Array:
-        """This peer's vertices' items, from those of all slots."""
-        return table if len(table) == self.count else table[self.own]
+        """This peer's vertices' items, from those of all slots, which they do not keep in memory."""
+        return table if len(table) == self.count else table[self.own].copy()
 
     def slots_of(self, vertices: Array) -> Array:
         return numbered(vertices, self._vertices, self.order) if self._compact else vertices

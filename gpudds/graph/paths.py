@@ -17,10 +17,10 @@ from gpudds_kernels.graph_operations import NO_VERTEX, Search, least_before, on_
 NO_PREDECESSOR = -9999
 """As in SciPy."""
 
-LIGHTNESS = 16
+LIGHTNESS = 32
 """A search visits each edge once and meets many barriers, so only a very large graph is worth sharing."""
 
-SETTLES_PER_SUPERSTEP = 8000
+SETTLES_PER_SUPERSTEP = 2000
 """About as many vertices as a worker settles in the time that a superstep's barrier and messages take."""
 
 FREE_SUPERSTEPS = 64

@@ -76,6 +76,7 @@ class Spreader(Protocol):
         """For each slot, the fold of its edges' sources' values, in a fixed order.
 
         With `per_edge`, values are float64, and each is multiplied by its edge's item, or `added` to it.
+        If some slots are not rows, the result is valid only until the next call.
         """
 
 

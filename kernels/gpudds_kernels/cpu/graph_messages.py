@@ -142,14 +142,15 @@ def _spreader(steps: np.dtype, dtype: np.dtype) -> Any:
 
 class Spreader:
     def __init__(self, edges: Csr) -> None:
-        self._targets, self._slots = edges.indices, edges.shape[1]
+        rows, slots = edges.shape
+        self._targets, self._kept = edges.indices, np.empty(slots) if slots > rows else None
         for dtype in (np.uint8, np.uint32):
             self._steps = np.zeros(edges.nnz, dtype)
             if _count_steps(self._steps, edges.indptr):
                 break
 
     def __call__(self, values: np.ndarray, how: int, per_edge: np.ndarray | None, added: bool) -> np.ndarray:
-        out = np.empty(self._slots, values.dtype)
+        out = np.empty_like(values) if self._kept is None else self._kept.view(values.dtype)
         mode, items = (_AS_IS, _NO_ITEMS) if per_edge is None else (_PLUS if added else _TIMES, per_edge)
         spread = _spreader(self._steps.dtype, out.dtype)
         spread(items, self._targets, self._steps, values, how, mode, neutral(how, out.dtype), out)
