@@ -34,6 +34,11 @@ def check_kernels(cupy, model, n, p, dtype="f8", order="C", k=None):
     actual = codes.scoring_sums(cupy.asarray(x), *small, on_gpu, model)
     for found, expected in zip(actual, codes.scoring_sums(x, *small, response, model), strict=True):
         assert_same(found, expected, atol=1e-12 * abs(expected).max())
+    if k is None and model.mode == codes.FITTED:
+        for data, values in ((x, response), (cupy.asarray(x), on_gpu)):
+            last_row, totals = codes.score_sums(data, small[0], small[2], values, model)
+            assert_same(last_row, actual[0][-1:], atol=1e-12 * abs(actual[0]).max())
+            assert_same(totals, actual[1], 1e-12)
     for what in range(codes.SATURATED + 1):
         expected = codes.row_values(response.offset, *response[:2], model, what)
         assert_same(codes.row_values(on_gpu.offset, *on_gpu[:2], model, what).get(), expected, 1e-10, 1e-12)

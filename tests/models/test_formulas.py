@@ -65,6 +65,8 @@ def test_state_and_levels_come_from_all_shards(formula, gathered, monkeypatch):
         "y ~ C(k, contr.sum) * g * poly(a, 2) + C(size, contr.SAS)",
         "y ~ bs(a, df=5, include_intercept=True) * size + C(k, {'low': [1, 0, 0], 'slope': [-1, 0, 1]})",
         "y ~ a + C(k > 0) + hashed(g, levels=3):k",
+        "y ~ k:np.log(a) + I(a > 1) + a:`per cent`",
+        "y ~ 0 + np.log(a) * g + np.log(a):k + I(k * k):`per cent` + scale(a)",
     ],
 )
 def test_terms_are_multiplied_out_as_formulaic_does(formula):

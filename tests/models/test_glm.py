@@ -70,7 +70,9 @@ def test_any_layout(shards, small_tiles):
 def test_widths_types_and_orders(p, dtype, order):
     x, y = logistic(1001, p)
     x = np.asarray(x * 10, dtype, order=order)
-    assert_fits(gd.glm(x, y, "binomial"), *newton(x, y))
+    assert_fits(fit := gd.glm(x, y, "binomial"), *newton(x, y))
+    for new in (x, x[::-3], np.repeat(x, 2, axis=1)[:, ::2], np.tile(x, (3, 1)).copy(order)):
+        assert_same(fit.predict(new), special.expit(fit.coef[0] + new @ fit.coef[1:]), 1e-12)
 
 
 @pytest.mark.backends

@@ -58,6 +58,12 @@ def _is_offset(term: Any) -> bool:
     return found
 
 
+def _entangled(terms: Sequence[Any], vectors: set[Any]) -> list[Any]:
+    """The terms, less those products of `vectors` that share no factor with a term of any other kind."""
+    mixed = {factor for term in terms if not vectors.issuperset(term.factors) for factor in term.factors}
+    return [term for term in terms if mixed.intersection(term.factors)]
+
+
 def _products(term: Any, scoped_terms: Any) -> list[tuple[float, list[tuple[Any, bool]]]]:
     """Each product's scale, and its factors with whether they give up a column."""
     if scoped_terms is None:
@@ -127,12 +133,16 @@ class Design:
         context = context or {}
         used = {name: context[name] for name in columns_of(list(filter(is_expression, factors)), context)}
         design = cls(formula, has_intercept, terms, response, offsets, columns, used, {}, {})
-        simple = all(len(term.factors) == 1 for term in terms) and _are_numbers(_factors(terms), source)
+        vectors = {factor for factor in _factors(terms) if _are_numbers([factor], source)}
+        simple = all(len(term.factors) == 1 for term in terms) and len(vectors) == len(_factors(terms))
         if simple and _are_numbers(factors, source):
             return design
-        return design._with_state(factors, Complete(source.readers(columns), columns, omit), simple)
+        looked_at = list(dict.fromkeys([response, *_factors(_entangled(terms, vectors)), *offsets]))
+        rows = Complete(source.readers(columns if omit else columns_of(looked_at, columns)), columns, omit)
+        return design._with_state(looked_at, rows.reading(looked_at), None if simple else vectors)
 
-    def _with_state(self, factors: Sequence[Any], rows: Complete, simple: bool) -> "Design":
+    def _with_state(self, factors: Sequence[Any], rows: Complete, vectors: set[Any] | None) -> "Design":
+        """`vectors` are the terms' numeric columns, or None if the terms are those as they stand."""
         sample, context, state = rows.sample(), self.context, self.state
         values = {}
         for factor in factors:
@@ -153,9 +163,9 @@ class Design:
         name, width = self.response_factor.expr, as_matrix(values[self.response_factor]).shape[1]
         names = [name] if width == 1 else [f"{name}[{k}]" for k in range(width)]
         design = replace(self, levels=levels, response_names=names)
-        return (
-            design if simple else design._with_codings(sample, {f for f in factors if is_vector(values[f])})
-        )
+        if vectors is None:
+            return design
+        return design._with_codings(sample, vectors | {f for f in factors if is_vector(values[f])})
 
     def _spec(self, terms: Sequence[Any], sample: Tile) -> Any:
         kind = formulaic("parser.types").Factor.Kind.CATEGORICAL
@@ -181,10 +191,9 @@ class Design:
     def _with_codings(self, sample: Tile, vectors: set[Any]) -> "Design":
         """formulaic decides which factors each term has, and which of them give up a column.
 
-        It is slow, so it is not asked about products of `vectors` that share no factor with other terms.
+        It is slow, so it is asked only about the terms that are not plain products of `vectors`.
         """
-        mixed = {f for term in self.terms if not vectors.issuperset(term.factors) for f in term.factors}
-        asked = [term for term in self.terms if mixed.intersection(term.factors)]
+        asked = _entangled(self.terms, vectors)
         spec: Any = self._spec(asked, sample) if _factors(asked) else None
         answers = {each.term: each.scoped_terms for each in spec.structure} if spec else {}
         levels, products = dict(self.levels), []

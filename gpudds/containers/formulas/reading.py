@@ -19,7 +19,7 @@ def pandas() -> Any:
 
 
 class Tile(NamedTuple):
-    """Series of the same rows, numbered from 0. A pandas frame takes longer to make than to use."""
+    """Series of the same rows. A pandas frame takes longer to make than to use."""
 
     columns: dict[str, Any]
     length: int
@@ -27,7 +27,14 @@ class Tile(NamedTuple):
     def only(self, names: Sequence[str]) -> "Tile":
         return Tile({name: self.columns[name] for name in names}, self.length)
 
+    def between(self, start: int, stop: int) -> "Tile":
+        """The rows keep their numbers."""
+        if stop - start == self.length:
+            return self
+        return Tile({name: column.iloc[start:stop] for name, column in self.columns.items()}, stop - start)
+
     def take(self, rows: range) -> "Tile":
+        """The rows are numbered from 0, as a `Reader` gives them."""
         span = slice(rows.start, None if rows.stop < 0 else rows.stop, rows.step)
         columns = {name: column.iloc[span].reset_index(drop=True) for name, column in self.columns.items()}
         return Tile(columns, len(rows))
@@ -83,7 +90,7 @@ class Reader:
         if isinstance(shard := self._shard, Rows):
             return shard.read(names, start, stop).columns
         if isinstance(shard, Tile):
-            return [shard.columns[name].iloc[start:stop] for name in names]
+            return list(shard.only(names).between(start, stop).columns.values())
         values = to_host(as_array(shard[start:stop])).reshape(stop - start, len(self._names))
         return [pandas().Series(values[:, self._names.index(name)], copy=True) for name in names]
 

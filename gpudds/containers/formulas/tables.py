@@ -121,11 +121,8 @@ class Source:
         spans, from_pandas = layout.spans(self._placement.sizes), is_pandas(self.data)
         pieces: list[Any]
         if from_pandas or not names:
-            columns = {name: self.data[name] for name in names}
-            pieces = [
-                Tile({name: column.iloc[span] for name, column in columns.items()}, span.stop - span.start)
-                for span in spans
-            ]
+            whole = Tile({name: self.data[name] for name in names}, self.n)
+            pieces = [whole.between(span.start, span.stop) for span in spans]
         else:
             table = to_table(as_table(self.data)[0].select(names).to_native())[0]
             pieces = [Held(table[span]) for span in spans]

@@ -82,9 +82,9 @@ def glm(
     of your own that it uses. `nan_policy="omit"` fits the complete rows.
 
     Each iteration is one pass of n p^2 operations, until a step would move the fitted values by less than
-    `tol` of the residuals. Scratch space is a few values a row, with one more for each of a formula's
-    categories and computed columns. Rows from files, and host rows bound for a GPU, are held on their workers
-    as far as half of the free memory allows.
+    `tol` of the residuals. A wide fit first nears the answer by passes of n p. Scratch space is a few values
+    a row, with one more for each of a formula's categories and computed columns. Rows from files, and host
+    rows bound for a GPU, are held on their workers as far as half of the free memory allows.
 
     Aliased columns, separated data and a fit that does not converge each give a `GlmWarning`.
     """

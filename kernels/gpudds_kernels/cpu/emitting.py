@@ -1,11 +1,15 @@
-"""Emit LLVM's loads, stores and shuffles. An address is an integer, of any alignment."""
+"""Emit LLVM's calls, loads, stores and shuffles. An address is an integer, of any alignment."""
 
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils
+from numba.extending import register_jitable
 
 from gpudds_kernels.cpu.simd import I32, I64, pointer, splat
+
+step = register_jitable(_nrt=False, forceinline=True, error_model="numpy")
+"""A part of a kernel that counts no references. LLVM inlines it, since Numba's inlining compiles slowly."""
 
 
 def load(builder: ir.IRBuilder, kind: ir.Type, address: ir.Value, offset: int = 0) -> ir.Value:

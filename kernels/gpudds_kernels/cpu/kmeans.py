@@ -13,8 +13,9 @@ from numba.extending import register_jitable
 
 from gpudds_kernels.cpu.blocks import VECTOR_BYTES
 from gpudds_kernels.cpu.compiler import kernel, reads, writes
+from gpudds_kernels.cpu.emitting import step
 from gpudds_kernels.cpu.kmeans_measures import BLOCK_ROWS, add_difference, square_block, squared_distance
-from gpudds_kernels.cpu.kmeans_rows import GROUP, even_pace, fetch_rows, inlined, read_group, read_row
+from gpudds_kernels.cpu.kmeans_rows import GROUP, even_pace, fetch_rows, read_group, read_row
 from gpudds_kernels.cpu.kmeans_screen import (
     BEST,
     BLOCK_CENTRES,
@@ -111,7 +112,7 @@ def _list_rows(start: int, labels: Any, slack: Any, losses: Any, listed: Any) ->
     return count, start
 
 
-@inlined
+@step
 def _settle(row: int, centres: Any, scores: Any, table: Any, i: int, scale: float, relative: float) -> Any:
     """The label and slack of a tile's row `i`, whose values are at `row`, from float64 distances."""
     label, best, second, ruled_out = -1, np.inf, np.inf, np.inf
@@ -303,7 +304,7 @@ def by_columns(points: Any) -> Any:
     return packed
 
 
-@inlined
+@step
 def square_rows(rows: Any, packed: Any, out: Any) -> None:
     """Write the squared distances from BLOCK_ROWS `rows` to all the packed points."""
     for block in range(len(packed)):

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 from numba import from_dtype, types
 from numba.core import cgutils
-from numba.extending import intrinsic, register_jitable
+from numba.extending import intrinsic
 
 from gpudds_kernels.cpu.blocks import VECTOR, VECTOR_BYTES, _at, _to_float64
-from gpudds_kernels.cpu.emitting import first_lanes, gather, load, load_some, shuffle, store
+from gpudds_kernels.cpu.emitting import first_lanes, gather, load, load_some, shuffle, step, store
 from gpudds_kernels.cpu.kmeans_source import (
     ADDRESS,
     COLUMN_STRIDE,
@@ -33,13 +33,10 @@ GROUP = 2 * LANES
 SOURCE = types.UniTuple(types.int64, 2)
 """A source's address, and its number of columns."""
 
-inlined = register_jitable(_nrt=False, forceinline=True, error_model="numpy")
-"""By LLVM, since Numba's own inlining compiles slowly. Such a function counts no references."""
-
 
 @contextmanager
 def _short_loop(
-    builder: ir.IRBuilder, count: ir.Value, step: Callable[[ir.Value], ir.Value] = lambda index: I64(1)
+    builder: ir.IRBuilder, count: ir.Value, stride: Callable[[ir.Value], ir.Value] = lambda index: I64(1)
 ) -> Iterator[ir.Value]:
     """A loop of at least one turn that LLVM leaves as it is. Unrolled for each type, it compiles slowly."""
     before, body = builder.block, builder.append_basic_block("loop.body")
@@ -48,7 +45,7 @@ def _short_loop(
     index = builder.phi(I64)
     index.add_incoming(I64(0), before)
     yield index
-    index.add_incoming(following := builder.add(index, step(index)), builder.block)
+    index.add_incoming(following := builder.add(index, stride(index)), builder.block)
     end, module = builder.append_basic_block("loop.end"), builder.module
     branch = builder.cbranch(builder.icmp_signed("<", following, count), body, end)
     hint = module.add_metadata([ir.MetaDataString(module, "llvm.loop.disable_nonforced")])
@@ -60,12 +57,12 @@ def _short_loop(
 
 def _transposed(builder: ir.IRBuilder, rows: list[ir.Value]) -> list[ir.Value]:
     rows, size = list(rows), len(rows)
-    for step in (1 << bit for bit in range(size.bit_length() - 1)):
-        low = [size + lane - step if lane & step else lane for lane in range(size)]
-        for i in (i for i in range(size) if not i & step):
-            a, b = rows[i], rows[i + step]
+    for jump in (1 << bit for bit in range(size.bit_length() - 1)):
+        low = [size + lane - jump if lane & jump else lane for lane in range(size)]
+        for i in (i for i in range(size) if not i & jump):
+            a, b = rows[i], rows[i + jump]
             rows[i] = shuffle(builder, a, b, low)
-            rows[i + step] = shuffle(builder, a, b, [lane + step for lane in low])
+            rows[i + jump] = shuffle(builder, a, b, [lane + jump for lane in low])
     return rows
 
 
@@ -223,7 +220,7 @@ def _number(typing: Any, numbers: Any, i: Any) -> Any:
     )
 
 
-@inlined
+@step
 def even_pace(source: Any, rows: int, count: int, steps: int) -> tuple[int, int]:
     """The address and pace at which `steps` prefetches cover some rows. The pace is 0 if they cannot."""
     table, width = source
@@ -234,7 +231,7 @@ def even_pace(source: Any, rows: int, count: int, steps: int) -> tuple[int, int]
     return base + low, span // steps + 1 if fits else 0
 
 
-@inlined
+@step
 def fetch_rows(source: Any, rows: int, count: int, done: int, share: int) -> None:
     """Prefetch a share of the `count` row numbers at `rows`, or of their columns if those are gapless."""
     table, width = source
@@ -255,9 +252,9 @@ def fetch_rows(source: Any, rows: int, count: int, done: int, share: int) -> Non
     elif 0 < row_stride <= 8:
         for column in range(done, min(done + share, width)):
             entry = table + 8 * FIELDS * column
-            top, step = _number(entry, ADDRESS), _number(entry, ROW_STRIDE)
-            start = top + _number(rows, 0) * step
+            top, stride = _number(entry, ADDRESS), _number(entry, ROW_STRIDE)
+            start = top + _number(rows, 0) * stride
             for at in range(
-                start, min(top + _number(rows, count - 1) * step + LINE, start + count * LINE), LINE
+                start, min(top + _number(rows, count - 1) * stride + LINE, start + count * LINE), LINE
             ):
                 prefetch(at)

@@ -8,6 +8,7 @@ from numba import types
 from gpudds_kernels.common.philox import HALF, LOW, Key, random_words
 from gpudds_kernels.common.tree_steps import between
 from gpudds_kernels.cpu.compiler import KEY, kernel, reads, writes
+from gpudds_kernels.cpu.emitting import step
 from gpudds_kernels.cpu.tree_histograms import (
     clear_histogram,
     code_of,
@@ -34,7 +35,6 @@ from gpudds_kernels.cpu.tree_state import (
     Scratch,
     Summary,
     Training,
-    step,
 )
 
 
@@ -166,10 +166,15 @@ def _move_best_last(heap: Any, size: int) -> None:
         place = larger
 
 
-@step
-def _grow(
+@kernel(TRAINING, RULES, KEY, types.int64, writes("u4"), reads("f8"), SCRATCH, GROWN, _nrt=False)
+def grow_tree(
     data: Training, rules: Rules, key: Key, tree: int, rows: Any, weights: Any, work: Scratch, out: Grown
 ) -> int:
+    """Grow tree number `tree` on `rows`, which it reorders. `weights` has a weight for each row of the data.
+
+    Returns the number of nodes, or 0 if `out` has too few entries. For absolute error, `rows` must be in
+    order of their targets.
+    """
     pending, waiting, nodes = work.pending, 0, 0
     for feature in range(len(work.features)):
         work.features[feature] = feature
@@ -206,15 +211,3 @@ def _grow(
         start, middle, stop = split.start, _divide(rows, data, split, nodes, work, out), split.stop
         depth, children, direction = split.depth + 1, 2, data.directions[split.feature]
         lower, upper, between_sides = split.lower, split.upper, split.middle
-
-
-@kernel(TRAINING, RULES, KEY, types.int64, writes("u4"), reads("f8"), SCRATCH, GROWN)
-def grow_tree(
-    data: Training, rules: Rules, key: Key, tree: int, rows: Any, weights: Any, work: Scratch, out: Grown
-) -> int:
-    """Grow tree number `tree` on `rows`, which it reorders. `weights` has a weight for each row of the data.
-
-    Returns the number of nodes, or 0 if `out` has too few entries. For absolute error, `rows` must be in
-    order of their targets.
-    """
-    return _grow(data, rules, key, tree, rows, weights, work, out)

@@ -7,8 +7,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from gpudds_kernels.cpu.emitting import step
 from gpudds_kernels.cpu.simd import I64, address, load_vector, pointer, store_vector, zero_vector
-from gpudds_kernels.cpu.tree_state import CHANNELS, NARROW, Scratch, Summary, Training, step
+from gpudds_kernels.cpu.tree_state import CHANNELS, NARROW, Scratch, Summary, Training
 
 _BYTES = ir.VectorType(ir.IntType(8), 64)
 

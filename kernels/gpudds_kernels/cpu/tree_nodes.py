@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gpudds_kernels.cpu.emitting import step
 from gpudds_kernels.cpu.tree_state import (
     ABSOLUTE,
     CHANNELS,
@@ -17,7 +18,6 @@ from gpudds_kernels.cpu.tree_state import (
     Rules,
     Scratch,
     Summary,
-    step,
 )
 
 

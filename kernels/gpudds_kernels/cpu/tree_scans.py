@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
+from gpudds_kernels.cpu.emitting import step
 from gpudds_kernels.cpu.tree_histograms import code_of
 from gpudds_kernels.cpu.tree_nodes import x_log_x
 from gpudds_kernels.cpu.tree_state import (
@@ -23,7 +24,6 @@ from gpudds_kernels.cpu.tree_state import (
     Rules,
     Scratch,
     Summary,
-    step,
 )
 
 Found = tuple[float, int, float]

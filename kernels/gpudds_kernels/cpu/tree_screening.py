@@ -11,9 +11,10 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from gpudds_kernels.cpu.emitting import step
 from gpudds_kernels.cpu.simd import LANES, address, load_vector, splat, zero_vector
 from gpudds_kernels.cpu.tree_histograms import code_of
-from gpudds_kernels.cpu.tree_state import CHANNELS, NARROW, SCREENED_ROWS, WEIGHT, Scratch, Summary, step
+from gpudds_kernels.cpu.tree_state import CHANNELS, NARROW, SCREENED_ROWS, WEIGHT, Scratch, Summary
 
 FEW_ROWS = min(5 * LANES, SCREENED_ROWS)
 """The cost grows with the square of the rows, and passes a histogram's about here."""

@@ -4,12 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
-from numba.extending import register_jitable
 
 from gpudds_kernels.cpu.compiler import reads, writes
 from gpudds_kernels.forest_operations import FACTS, NODE
-
-step = register_jitable(_nrt=False, forceinline=True, error_model="numpy")
 
 GINI, ENTROPY, SQUARED, POISSON, ABSOLUTE = range(5)
 
@@ -110,24 +107,11 @@ TRAINING = types.NamedTuple(
     [reads("u1", 2), reads("i8"), reads("i8"), reads("f8"), reads("f8"), reads("f8", 2), reads("i8")],
     Training,
 )
-_SCRATCH = (
-    "f8",
-    "u4",
-    "i4",
-    "f8",
-    "u4",
-    "f8",
-    "u1",
-    "u4",
-    "i4",
-    "f8",
-    "f8",
-    "f8",
-    "i4",
-    "i4",
-    "i4",
-    PENDING,
-    "f8",
+_SCRATCH: tuple[Any, ...] = (
+    *("f8", "u4", "i4", "f8", "u4"),
+    *("f8", "u1", "u4", "i4"),
+    *("f8", "f8", "f8", "i4", "i4"),
+    *("i4", PENDING, "f8"),
 )
 _GROWN: tuple[Any, ...] = (NODE, FACTS, "i8", "i4", "f8")
 SCRATCH = types.NamedTuple([writes(dtype) for dtype in _SCRATCH], Scratch)
