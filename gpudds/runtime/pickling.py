@@ -5,20 +5,20 @@ import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
-from functools import partial
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
 
 from gpudds.runtime.errors import GpuddsError
+from gpudds_kernels.arrays import is_cuda, on_current_gpu, to_host
 
 LEAST_BUFFER_BYTES = 1 << 14
 """A smaller buffer costs less to copy into the pickle than to send on its own."""
 
 
-def _reduced(array: np.ndarray) -> Any:
+def _reduced(array: Any) -> Any:
     if not array.flags.forc:
         # NumPy would copy a strided array several times, and always by rows, which changes the bits of sums.
         writeable, array = array.flags.writeable, array.copy(order="K")
@@ -30,12 +30,20 @@ def _reduced(array: np.ndarray) -> Any:
     return np.ndarray, (array.shape, dtype, pickle.PickleBuffer(array), 0, None, order)
 
 
+_CLOUDPICKLES, _REGISTERED = cloudpickle.Pickler.dispatch_table.maps
+
+
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        """There is an array or a partial for each shard, and their usual routes take four times as long."""
-        if type(value) is np.ndarray:
+        """Each shard brings a few objects, and a miss in cloudpickle's ChainMap costs more than the rest."""
+        kind = type(value)
+        if kind is np.ndarray:
             return _reduced(value)
-        return value.__reduce__() if type(value) is partial else super().reducer_override(value)
+        if is_cuda(value):  # CuPy's own pickle goes by way of GPU 0 in a thread that has not used CUDA.
+            return on_current_gpu, (to_host(value),)
+        if kind is FunctionType or issubclass(kind, type) or kind in _CLOUDPICKLES or kind in _REGISTERED:
+            return super().reducer_override(value)
+        return value.__reduce_ex__(5)
 
 
 def dumps(value: Any, what: str) -> list[Any]:

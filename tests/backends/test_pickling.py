@@ -1,5 +1,7 @@
 """Arrays keep their values, type, order and flags on their way between processes."""
 
+import copyreg
+from fractions import Fraction
 from functools import partial
 
 import numpy as np
@@ -41,3 +43,14 @@ def test_a_large_array_is_not_copied_and_is_sent_once():
     assert np.shares_memory(buffer, array)
     function, received = loads([pickled, buffer])
     assert (function.args[0] is received, function.keywords) == (True, {"out": None})
+
+
+def test_reducers_of_cloudpickle_and_copyreg_apply(monkeypatch):
+    class Local:
+        module = np
+
+    monkeypatch.setitem(copyreg.dispatch_table, Fraction, lambda value: (float, (str(float(value)),)))
+    values = Local(), lambda: 3, {1: 2}.keys(), Fraction(1, 2), np.sum, np.add, len
+    local, function, keys, half, *named = loads(dumps(values, "values"))
+    assert (local.module, function(), list(keys), type(half)) == (np, 3, [1], float)
+    assert named == [np.sum, np.add, len]
