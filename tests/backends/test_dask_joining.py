@@ -128,16 +128,28 @@ def test_workers_in_the_drivers_own_process(monkeypatch):
         assert x.collect().all()
 
 
+def test_spilled_shards_come_back(tmp_path):
+    options = {"n_workers": 1, "processes": False, "protocol": "tcp", "host": "127.0.0.1"}
+    options |= {"dashboard_address": "127.0.0.1:0", "local_directory": tmp_path, "set_as_default": False}
+    with distributed.Client(**options) as client, gd.use_backend("dask", client=client):
+        data = np.asfortranarray(correlated(10_000, 3))
+        x = gd.asarray(data, shards=(1, 0, 9_999))
+        spilled = client.run(lambda dask_worker: (dask_worker.data.evict(), len(dask_worker.data.disk)))
+        assert list(spilled.values()) == [(data.nbytes, 1)]
+        assert_same(x.collect(), data)
+
+
 def test_too_few_workers(client):
     with pytest.raises(gd.BackendError, match="2 of 3 workers"):
         gd.use_backend("dask", client=client, workers=3, timeout=1)
 
 
-def test_shards_that_dask_moves_are_found(client):
+@pytest.mark.parametrize("shards", [2, 4])
+def test_shards_that_dask_moves_are_found(client, shards):
     with gd.use_backend("dask", client=client) as backend:
-        data = correlated(100, 2)
-        x = gd.asarray(data, shards=2)
-        future = backend.futures(x.sharded.refs)[0]
+        data = correlated(10_000, 2)
+        x = gd.asarray(data, shards=shards)
+        future = backend._roster.futures[x.sharded.refs[0].place[0]]
         client.replicate([future], 2)
 
         async def drop_original(dask_scheduler, key=future.key, address=backend.addresses[0]):

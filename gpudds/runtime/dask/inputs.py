@@ -23,7 +23,7 @@ class Inputs:
         self._borrowed: dict[Pick, Any] = {}
 
     def _borrow(self, picks: Sequence[Pick]) -> None:
-        by_address = defaultdict(list)
+        by_address: dict[str, list[Pick]] = defaultdict(list)
         for entry, _ in picks:
             if entry in self._unfetched:
                 by_address[self._entries[entry][1]] += self._unfetched.pop(entry)

@@ -113,9 +113,8 @@ class Link:
             raise Disrupted(f"a connection broke: {error}") from None
         except Disrupted as error:
             if not error.workers:
-                self._block(
-                    partial(self._await_verdict, workers, 0 if error.missing else VERDICT_SECONDS), ()
-                )
+                seconds = 0 if error.missing else VERDICT_SECONDS
+                self._block(partial(self._await_verdict, workers, seconds), ())
             raise
 
     def _block(self, work: Callable[[], Awaitable[T]], workers: Collection[str]) -> T:
@@ -123,25 +122,22 @@ class Link:
         self._check()
         done: SimpleQueue[Future[T]] = SimpleQueue()
         racing: list[Future[T]] = []
-        starts = [partial(self._watch, workers), work]
+        starts: list[Callable[[], Awaitable[T]]] = [partial(self._watch, workers), work]
         try:
             while True:
                 if starts:
                     racing.append(asyncio.run_coroutine_threadsafe(_called(starts.pop()), self._loop))
                     racing[-1].add_done_callback(done.put)
-                try:
-                    first = done.get(timeout=TICK_SECONDS)
-                except Empty:
-                    self._check()
-                else:
-                    return first.result()
+                with suppress(Empty):
+                    return done.get(timeout=TICK_SECONDS).result()
+                self._check()
         except CancelledError:
             self._check()
             raise
         finally:
             while racing:
                 racing.pop().cancel()
-            first = None  # Through an exception's traceback it would make a cycle that holds shards.
+            del done  # Through an exception's traceback a future would make a cycle that holds shards.
 
     async def _members(self, workers: Collection[str]) -> Collection[str]:
         asked = self.launch(self.ask("ncores", workers=list(workers)))

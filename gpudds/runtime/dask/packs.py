@@ -3,6 +3,7 @@
 import gc
 import sys
 from collections.abc import Container, Iterable
+from pickle import PickleBuffer
 from types import ModuleType
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from dask.sizeof import sizeof
 from distributed.sizeof import safe_sizeof
 
+from gpudds.runtime.pickling import dumps, loads
 from gpudds_kernels.arrays import is_array
 
 MOST_PACK_BYTES = 1 << 22
@@ -23,6 +25,14 @@ class Pack(tuple[Any, ...]):
     """Values under one key, with their size."""
 
     nbytes: int
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """When Dask spills or moves a pack, its arrays must keep their order and stay off other GPUs."""
+        return _reopened, (list(map(PickleBuffer, dumps(tuple(self), "a shard"))),), vars(self)
+
+
+def _reopened(frames: list[Any]) -> Pack:
+    return Pack(loads(frames))
 
 
 sizeof.register(Pack, lambda pack: pack.nbytes)
@@ -64,7 +74,8 @@ def in_packs(values: Iterable[Any], inputs: Iterable[Any]) -> list[Any]:
     A lazy view is not charged for the shard behind it, which is among the stored `inputs`.
     """
     counted = {id(value) for stored in inputs for value in (stored if type(stored) is Pack else [stored])}
-    packs, run, total = [], [], 0
+    run: list[Any] = []
+    packs, total = [], 0
     for value in values:
         nbytes = footprint(value, counted)
         if run and total + nbytes > MOST_PACK_BYTES:
