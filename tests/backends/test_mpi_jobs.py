@@ -33,6 +33,13 @@ def test_the_environment_selects_mpi_and_one_rank_goes_on(ranks):
 PREAMBLE = "import os, sys, time; import gpudds as gd; from mpi4py import MPI; world = MPI.COMM_WORLD\n"
 DRIVER = PREAMBLE + "gd.use_backend('mpi')\n"
 SPMD = PREAMBLE + "with gd.spmd(world):\n    "
+STUCK = """
+import signal
+from gpudds.runtime.backend import Task
+from gpudds.runtime.mpi import driver
+driver.STOP_SECONDS = 0.1
+os.kill(gd.current_backend().run([Task(1, os.getpid)])[0], signal.SIGSTOP)
+"""
 
 
 @pytest.mark.parametrize(
@@ -40,7 +47,15 @@ SPMD = PREAMBLE + "with gd.spmd(world):\n    "
     [
         pytest.param(DRIVER + "sys.exit(3)", 3, "", id="exit"),
         pytest.param(DRIVER + "1 / 0", 1, "ZeroDivisionError", id="error"),
-        pytest.param(DRIVER + "MPI.Finalize(); time.sleep(0.3); sys.exit('late')", 1, "late", id="finalize"),
+        pytest.param(
+            DRIVER + "MPI.Finalize(); time.sleep(0.3); gd.use_backend('mpi')",
+            1,
+            "been finalized",
+            id="finalize",
+        ),
+        pytest.param(
+            DRIVER + STUCK + "MPI.Finalize()", 1, "aborting the job", id="finalize past a stuck rank"
+        ),
         pytest.param(
             SPMD + "1 / 0 if world.rank else world.Barrier()", 1, "ZeroDivisionError", id="spmd error"
         ),
@@ -51,6 +66,12 @@ def test_the_scripts_end_is_the_jobs(script, status, printed):
     done = finished(on_this_machine(2), source(script), timeout=60)
     assert done.returncode == status, done.stderr
     assert printed in done.stderr
+
+
+def test_mpi_that_has_not_been_started_is_refused():
+    mpiexec()
+    done = finished([], source("import gpudds as gd; gd.spmd()"), MPI4PY_RC_INITIALIZE="0")
+    assert "BackendError: MPI has not been started" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,6 @@ from queue import SimpleQueue
 from typing import Any, NoReturn
 
 from mpi4py import MPI
-from mpi4py.run import set_abort_status
 
 from gpudds.runtime import threads
 from gpudds.runtime.arguments import checked_integer
@@ -24,7 +23,7 @@ from gpudds.runtime.devices import device_choice, own_device
 from gpudds.runtime.mpi.interrupts import Interrupts
 from gpudds.runtime.mpi.job import Job, Share
 from gpudds.runtime.mpi.post import NO_JOB, Frames, Post
-from gpudds.runtime.mpi.ranks import RanksBackend, Turns, before_mpi_ends
+from gpudds.runtime.mpi.ranks import RanksBackend, Turns, before_mpi_ends, check_mpi_usable
 from gpudds.runtime.pickling import dumps, loads
 from gpudds_kernels.arrays import CPU
 
@@ -92,9 +91,8 @@ class World:
 
     def drop(self, rank: int, backend: int, key: int | None) -> None:
         """Have a value freed soon, or with no key all of a backend's. It is safe in `__del__`."""
-        first = self._dropped.empty()
         self._dropped.put((rank, backend, key))
-        if first:
+        if self._wake.empty():
             self._wake.put(None)
 
     def send_frees(self) -> None:
@@ -122,16 +120,16 @@ class World:
         for backend in self.backends:
             backend.closed = True
 
-    def _stop(self) -> None:
+    def _stop(self) -> bool:
         if self.turns.lock.acquire(timeout=STOP_SECONDS):
             try:
                 self._disown()
                 if self.post.close(STOP_SECONDS):
-                    return
+                    return True
             finally:
                 self.turns.lock.release()
         print("gpudds: the script has ended with a task still running; aborting the job", file=sys.stderr)
-        set_abort_status(1)
+        return False
 
 
 class DriverBackend(RanksBackend):
@@ -194,6 +192,7 @@ def start_driver(workers: int | None, device: str | None) -> Backend:
     global _post, _world
     with _start_lock:
         if _world is None:
+            check_mpi_usable()
             _post = Post(MPI.COMM_WORLD)
             if _post.rank != 0:
                 _serve(_post)

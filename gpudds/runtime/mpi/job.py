@@ -22,13 +22,8 @@ GRACE_SECONDS = 2.0
 QUICK_POLLS = 16
 """Peers that keep pace meet within this many polls, which cost less than setting up a wait."""
 
-
-class Call(NamedTuple):
-    """A task. Its arguments, and its result if that is to be kept, go by their keys in a rank's store."""
-
-    function: Callable[..., Any]
-    arguments: list[int]
-    result: int | None
+Call = tuple[Callable[..., Any], list[int], int | None]
+"""A function, and the keys in a rank's store of its arguments and, if that is to be kept, of its result."""
 
 
 class Share(NamedTuple):

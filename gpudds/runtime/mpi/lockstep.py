@@ -24,7 +24,7 @@ from gpudds.runtime.mpi.driver import has_followers
 from gpudds.runtime.mpi.interrupts import Interrupts
 from gpudds.runtime.mpi.job import GRACE_SECONDS, Job, Share
 from gpudds.runtime.mpi.post import Post
-from gpudds.runtime.mpi.ranks import RanksBackend, Turns, before_mpi_ends
+from gpudds.runtime.mpi.ranks import RanksBackend, Turns, before_mpi_ends, check_mpi_usable
 from gpudds.runtime.pickling import dumps, loads
 from gpudds.runtime.tiles import as_array
 from gpudds_kernels.arrays import CPU, Compressed, activated, device_of, is_array, to_host
@@ -109,9 +109,9 @@ class LockstepBackend(RanksBackend, InStep):
     def _checked_share(self, job: Job, shares: dict[int, Share]) -> Share:
         """Ranks that make different calls would wait for each other for ever, or mix their results."""
         outline = [
-            (rank, call.arguments, call.result, share.peers or _outline(call.function))
+            (rank, arguments, result, share.peers or _outline(function))
             for rank, share in shares.items()
-            for call in share.calls
+            for function, arguments, result in share.calls
         ]
         digest = _digest(outline)
         job.tell(job.others, "outline", [digest])
@@ -153,10 +153,12 @@ class LockstepBackend(RanksBackend, InStep):
         super().__exit__(*exception)
 
 
-def _close_all() -> None:
+def _close_all() -> bool:
+    """A rank that is late is no failure: it may still come to `MPI_Finalize`."""
     for backend in list(_open):
         backend.hurry()
         backend.close()
+    return True
 
 
 def _disown() -> None:
@@ -179,6 +181,7 @@ def _guard_exit() -> None:
 
 
 def start_lockstep(comm: Any, device: str | None) -> LockstepBackend:
+    check_mpi_usable()
     comm = MPI.COMM_WORLD if comm is None else comm
     if not isinstance(comm, MPI.Comm) or comm == MPI.COMM_NULL or comm.Is_inter():
         raise TypeError(f"comm must be an mpi4py intracommunicator that includes this rank, not {comm!r}")

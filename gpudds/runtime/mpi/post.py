@@ -19,8 +19,8 @@ Mailbox: TypeAlias = defaultdict[str, defaultdict[int, deque[Frames]]]
 NO_JOB = inf
 """The mailbox that stays open."""
 
-MOST_INLINE_BYTES = 4096
-"""MPI sends an envelope this small without waiting for its receiver."""
+MOST_INLINE_BYTES = 3900
+"""Up to 4,096 bytes with its headers, Open MPI sends an envelope without waiting for its receiver."""
 
 MOST_PIECE_BYTES = 1 << 30
 """Before MPI 4, a message's length is a 32-bit integer."""

@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import sys
 import threading
 from abc import abstractmethod
 from collections import defaultdict
@@ -13,25 +14,47 @@ from typing import Any
 
 import numpy as np
 from mpi4py import MPI
+from mpi4py.run import set_abort_status
 
 from gpudds.runtime.backend import Backend, Ref, Task
 from gpudds.runtime.errors import BackendError
 from gpudds.runtime.in_step import adopt
-from gpudds.runtime.mpi.job import Call, Share, on_host
+from gpudds.runtime.mpi.job import Share, on_host
 from gpudds.runtime.pickling import dumps, loads
 from gpudds_kernels.arrays import is_array
 
 
-def before_mpi_ends(stop: Callable[[], None]) -> None:
-    """Call `stop` when the script ends or calls `MPI.Finalize`, whichever is first."""
-    process = os.getpid()
+def check_mpi_usable() -> None:
+    """MPI itself would end the process, or corrupt its own state."""
+    if not MPI.Is_initialized():
+        raise BackendError(
+            "MPI has not been started; with mpi4py.rc.initialize off, call MPI.Init_thread() first"
+        )
+    if MPI.Is_finalized():
+        raise BackendError("MPI has been finalized, and cannot be started again")
+    if MPI.Query_thread() < MPI.THREAD_SERIALIZED and not MPI.Is_thread_main():
+        raise BackendError("MPI was started without thread support, so only the main thread can use it")
+
+
+def before_mpi_ends(stop: Callable[[], bool]) -> None:
+    """Call `stop` when the script ends or calls `MPI.Finalize`, and abort the job if it returns False."""
+    process, exiting = os.getpid(), threading.Event()
 
     def at_exit() -> None:
         if os.getpid() == process and not MPI.Is_finalized():
+            exiting.set()
             MPI.COMM_SELF.Delete_attr(key)
 
+    def on_delete(*unused: Any) -> None:
+        if stop():
+            return
+        set_abort_status(1)
+        if not exiting.is_set():  # mpi4py heeds the status only at exit, and Finalize would never return.
+            sys.stdout.flush()
+            MPI.COMM_WORLD.Abort(1)
+
     # Finalizing begins by deleting this communicator's attributes.
-    key = MPI.Comm.Create_keyval(delete_fn=lambda *_: stop())
+    key = MPI.Comm.Create_keyval(delete_fn=on_delete)
     MPI.COMM_SELF.Set_attr(key, True)
     atexit.register(at_exit)
 
@@ -45,8 +68,7 @@ class Turns:
 
     @contextmanager
     def take(self) -> Iterator[None]:
-        if MPI.Query_thread() < MPI.THREAD_SERIALIZED and not MPI.Is_thread_main():
-            raise BackendError("MPI was started without thread support, so only the main thread can use it")
+        check_mpi_usable()
         with self.lock:
             if self.taken:
                 raise BackendError(
@@ -104,9 +126,9 @@ class RanksBackend(Backend):
 
     def _divide(self, tasks: Sequence[Task], kept: Sequence[Held], peers: bool) -> dict[int, Share]:
         shares: dict[int, Share] = defaultdict(lambda: Share([], {}, {}, peers))
-        loans = set()
+        loans, workers = set(), self.workers
         for number, (worker, function, refs) in enumerate(tasks):
-            if not 0 <= worker < self.workers:
+            if not 0 <= worker < workers:
                 raise ValueError(f"there is no worker {worker} on {self!r}")
             for ref in refs:
                 if getattr(ref, "backend", None) is not self:
@@ -116,7 +138,7 @@ class RanksBackend(Backend):
                     shares[ref.owner].lend.setdefault(worker, []).append(ref.key)
                     shares[worker].borrow.setdefault(ref.owner, []).append(ref.key)
             result = kept[number].key if kept else None
-            shares[worker].calls.append(Call(function, [ref.key for ref in refs], result))
+            shares[worker].calls.append((function, [ref.key for ref in refs], result))
         return shares
 
     def _submit(self, tasks: Sequence[Task], *, keep: bool = False, peers: bool = False) -> list[Any]:
