@@ -183,7 +183,7 @@ def test_call(sweep, form, name):
     assert_close(ours, theirs)
 
 
-@pytest.mark.parametrize("form", [form for form in FORMS if "DArray" not in form and "columns" not in form])
+@pytest.mark.parametrize("form", [form for form in FORMS if "DArray" not in form])
 def test_placing_and_collecting(sweep, form):
     given, shards = matrix(form).theirs, FORMS[form].shards
     x, a = sweep(

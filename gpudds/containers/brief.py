@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from itertools import groupby
-from operator import attrgetter
 from typing import Any
 
 from gpudds.runtime.backend import Backend, Ref, Task
@@ -21,8 +20,8 @@ def _in_this_thread(backend: Backend, tasks: Sequence[Task], elsewhere: Callable
         return elsewhere(tasks)
     backend.check_open()
     results = []
-    for worker, own in groupby(tasks, attrgetter("worker")):
-        results += execute(backend.devices[worker], call_within_memory, (_call_each, list(own)))
+    for device, own in groupby(tasks, lambda task: backend.devices[task.worker]):
+        results += execute(device, call_within_memory, (_call_each, list(own)))
     return results
 
 

@@ -1,6 +1,5 @@
 """Call a function on the items, or on the shards, of some containers, where their data is."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -158,6 +157,8 @@ def _as_shard(output: str, axis: int, first: int, results: list[Any]) -> Any:
         return None
     if output == "dframe":
         return _as_table(first, results)
+    if len(results) == 1 and is_array(results[0]) and results[0].ndim > axis:
+        return _as_block(results[0])
     if all(map(csr_shards.is_sparse_matrix, results)):
         return _as_sparse(axis, results)
     if all(issubclass(kind, int | float | np.number | np.bool_) for kind in set(map(type, results))):
@@ -211,10 +212,10 @@ def _column(argument: Any, plain: bool, number: int, span: slice, refs: list[Ref
 
 def _nearest_worker(items: Sequence[Any], default: int) -> int:
     """The one that holds most of the rows that a call reads. A tie goes to `default`, to spread the work."""
-    held: Counter[int] = Counter({default: 0})
+    held = {default: 0}
     for part in _handles(list(items)):
-        held[part.worker] += part.length + 1
-    return held.most_common(1)[0][0]
+        held[part.worker] = held.get(part.worker, 0) + part.length + 1
+    return max(held, key=held.__getitem__)
 
 
 def dmapply(
@@ -279,7 +280,7 @@ def dmapply(
         return DList(joining.ordered(backend, results, sizes, owners))
     if output == "dframe":
         return joining.frame_of(backend, results, owners, "the result's shard")
-    blocks = on_each(backend, results, owners, partial(joining.block_of, axis))
+    blocks = on_each(backend, results, owners, partial(joining.block_of, axis), brief=True)
     return joining.array_of(backend, results, owners, blocks, axis, "the result's shard")
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpudds.containers.brief import keep_brief
 from gpudds.containers.conversion import local_data
 from gpudds.containers.darray import DArray, Names, checked_axis
 from gpudds.containers.dlist import DList, listed
@@ -98,7 +99,10 @@ def array_of(
         Task(home, partial(_fitted, whole, axis, size), (ref,))
         for home, size, ref in zip(homes, sizes, refs, strict=True)
     ]
-    sharded = Sharded(backend, backend.keep(tasks), sizes, homes)
+    as_they_are = all(block is None or block.dtype == whole.dtype for block in blocks)
+    sharded = Sharded(
+        backend, keep_brief(backend, tasks) if as_they_are else backend.keep(tasks), sizes, homes
+    )
     return (SparseArray if whole.sparse else DArray)(sharded, whole.shape, whole.dtype, axis, whole.names)
 
 

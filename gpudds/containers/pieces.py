@@ -6,6 +6,7 @@ from functools import partial
 from itertools import accumulate
 from typing import Any, NoReturn
 
+from gpudds.containers.brief import run_brief
 from gpudds.containers.layout import spans
 from gpudds.containers.lazy import overlaps
 from gpudds.runtime.backend import Backend, Ref, Task
@@ -51,8 +52,11 @@ def placed(backend: Backend, values: Sequence[Any], sizes: Sequence[int]) -> Sha
     return Sharded(backend, backend.put(values, owners, resident=True), tuple(sizes), owners)
 
 
-def on_each(backend: Backend, refs: Sequence[Ref], owners: Sequence[int], function: Any) -> list[Any]:
-    return backend.run([Task(owner, function, (ref,)) for ref, owner in zip(refs, owners, strict=True)])
+def on_each(
+    backend: Backend, refs: Sequence[Ref], owners: Sequence[int], function: Any, *, brief: bool = False
+) -> list[Any]:
+    tasks = [Task(owner, function, (ref,)) for ref, owner in zip(refs, owners, strict=True)]
+    return run_brief(backend, tasks) if brief else backend.run(tasks)
 
 
 @dataclass(frozen=True, eq=False)

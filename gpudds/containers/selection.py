@@ -111,8 +111,8 @@ def _search(brackets: np.ndarray, values: Array | None, first_row: int) -> list[
 def _brackets(sample: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Join overlapping ranges of sample positions. Gives their end values, and the first range in each."""
     lows, highs = np.minimum.accumulate(lows[::-1])[::-1], np.maximum.accumulate(highs)
-    firsts = np.flatnonzero(np.r_[True, lows[1:] > highs[:-1]])
-    ends = np.column_stack([lows[firsts], highs[np.r_[firsts[1:] - 1, -1]]])
+    firsts = np.flatnonzero(np.append(True, lows[1:] > highs[:-1]))
+    ends = np.column_stack([lows[firsts], highs[np.append(firsts[1:] - 1, -1)]])
     least, most = _extremes(sample.dtype)
     padded = np.concatenate([[least], np.sort(sample), [most]], dtype=sample.dtype)
     return np.fmin(padded[np.clip(ends + 1, 0, len(padded) - 1)], most), firsts

@@ -7,6 +7,9 @@ import numpy as np
 from gpudds_kernels.arrays import Array, is_cuda, namespace
 from gpudds_kernels.dispatch import kernels_for, kernels_on
 
+LEAST_COMPILED = 1 << 15
+"""Fewer values are not worth a kernel's compilation."""
+
 Run = Sequence[Array]
 """A sorted vector and, optionally, an int64 label for each of its values."""
 
@@ -30,7 +33,7 @@ def column_totals(x: Array) -> Array:
 def run_down(x: Array, multiply: bool) -> None:
     """Replace `x`, of any type and not empty, by its running sums or products along the first axis."""
     if is_cuda(x):
-        x[...] = (x.cumprod if multiply else x.cumsum)(axis=0, dtype=x.dtype)
+        x[...] = (namespace(x).cumprod if multiply else namespace(x).cumsum)(x, axis=0, dtype=x.dtype)
     else:
         kernels_on("cpu", "columns").run_down(x, multiply)
 
@@ -50,22 +53,30 @@ def stable_order(x: Array, axis: int = 0) -> Array:
     return kernels_for(x, "sorting").stable_order(x, axis)
 
 
+def _suits_kernel(x: Array, dtype: np.dtype, values: int) -> bool:
+    return not is_cuda(x) and values >= LEAST_COMPILED and dtype.isnative and dtype.char in "ilILfd"
+
+
+def search_sorted(table: Array, values: Array, side: str) -> Array:
+    """`np.searchsorted`, for a sorted vector and values beside it."""
+    if len(table) and _suits_kernel(values, np.promote_types(table.dtype, values.dtype), values.size):
+        return kernels_on("cpu", "runs").search_sorted(table, values, side == "right")
+    return namespace(values).searchsorted(table, values, side)
+
+
 def merge_runs(runs: Sequence[Run]) -> Run:
     """One new run from two or more on one device. Of equal values, those of an earlier run come first."""
-    xp, on_host = namespace(runs[0][0]), not is_cuda(runs[0][0])
-    if on_host and kernels_on("cpu", "sorting").can_merge(runs):
-        return kernels_on("cpu", "sorting").merge_in_pairs(runs)
-    values, *labels = map(xp.concatenate, zip(*runs, strict=True))
+    first, filled = runs[0][0], [run for run in runs if len(run[0])]
+    if len(filled) > 1 and _suits_kernel(first, first.dtype, sum(len(run[0]) for run in runs)):
+        return kernels_on("cpu", "runs").merge_runs(filled)
+    values, *labels = map(namespace(first).concatenate, zip(*runs, strict=True))
+    if len(filled) == 1:
+        return [values, *labels]
     if not labels:
         values.sort()
         return [values]
     order = stable_order(values)
     return [values[order], labels[0][order]]
-
-
-def tall_product(a: Array, b: Array, out: Array) -> None:
-    """Write `a @ b` into `out`, which has the type of `a`. `b` is a small vector or matrix beside them."""
-    kernels_for(a, "product").tall_product(a, b, out)
 
 
 def long_product(a: Array, b: Array) -> Array:

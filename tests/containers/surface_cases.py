@@ -81,6 +81,19 @@ def matrices():
     return np.random.default_rng(0).standard_normal((2, 13, 4)) * 2
 
 
+def hard_vector(n, dtype):
+    """Ties, neighbours that differ in the last bit, and both ends of the type. Floats have zeros and NaNs."""
+    dtype, random = np.dtype(dtype), np.random.default_rng(0)
+    if dtype.kind == "f":
+        near = 1 + np.arange(40) * np.finfo(dtype).eps
+        odd = [np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, np.finfo(dtype).smallest_subnormal]
+        pool = np.concatenate([near, -near, odd * 9, random.standard_normal(n // 9)])
+    else:
+        limits, near = np.iinfo(dtype), np.arange(40, dtype=dtype)
+        pool = np.concatenate([limits.min + near, limits.max - near, limits.max // 2 + near])
+    return random.choice(pool, n).astype(dtype)
+
+
 def assert_matches(actual, expected):
     """The same values, shape and type, and shards that are what the array says they are."""
     if isinstance(expected, tuple):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gpudds as gd
+from gpudds.containers import layout
 from gpudds_kernels.array_operations import column_sums
 from tests.containers.surface_cases import (
     LOCATORS,
@@ -12,6 +13,7 @@ from tests.containers.surface_cases import (
     SCANS,
     assert_like_numpy,
     assert_matches,
+    hard_vector,
     matrices,
 )
 from tests.containers.tensors import Tensor, to_bfloat16
@@ -74,6 +76,23 @@ def test_order_with_nan(shards):
     a[::7] = np.nan
     x = gd.asarray(a, shards)
     assert_matches((np.sort(x), np.nanquantile(x, 0.1)), (np.sort(a), np.nanquantile(a, 0.1)))
+
+
+@pytest.mark.parametrize("name", ["chain", "masks", "positions", "sorts", "slices", "inner product"])
+def test_many_small_shards(name, monkeypatch):
+    monkeypatch.setattr(layout, "LEAST_SHARD_VALUES", 16)
+    (a, b), call = matrices(), MATRIX_CALLS[name]
+    x, y = gd.asarray(a, 20), gd.asarray(b, 17)
+    assert_matches(assert_resident(call(x, y)), call(a, b))
+
+
+def test_sorts_scans_and_draws_in_groups():
+    a = hard_vector(200, "f8")
+    x, drawn = gd.asarray(a, (70, 0, 130)), gd.random.integers(-5, 5, 40, dtype="i2", seed=0, shards=20)
+    assert_matches(assert_resident((x.argsort(), np.sort(x))), (a.argsort(kind="stable"), np.sort(a)))
+    with gd.use_backend("threads", device="cpu"):
+        expected = gd.random.integers(-5, 5, 40, dtype="i2", seed=0).collect()
+    assert_matches(assert_resident((drawn, drawn.cumsum())), (expected, expected.cumsum()))
 
 
 def test_unsigned_values_against_a_signed_table():

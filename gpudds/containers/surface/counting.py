@@ -18,7 +18,7 @@ from gpudds.containers.surface.templates import (
     summarise_blocks,
 )
 from gpudds.runtime.arguments import checked_integer
-from gpudds_kernels.array_operations import merge_runs, stable_order
+from gpudds_kernels.array_operations import merge_runs, search_sorted, stable_order
 from gpudds_kernels.arrays import Array, namespace, to_host
 
 SHORT_VECTOR = 1 << 20
@@ -132,19 +132,6 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
     return np.histogram_bin_edges(ends, to_host(bins) if shape_of(bins) else bins, range)
 
 
-def _edges_reached(limits: Array, edges: np.ndarray, values: Array) -> Array:
-    """`searchsorted(limits, values, "right")`. It searches only where equal bins would be wrong."""
-    xp, (low, high) = namespace(values), edges[[0, -1]].astype(np.float64)
-    with np.errstate(all="ignore"):
-        bins = ((values - low) * ((len(edges) - 1) / (high - low))).astype(np.intp).clip(0, len(edges) - 2)
-    right = values >= limits[bins]
-    bins += 1
-    right &= values < limits[bins]
-    others = xp.flatnonzero(~right)
-    bins[others] = xp.searchsorted(limits, values[others], "right")
-    return bins
-
-
 def _count_bins(edges: np.ndarray, start: int, block: Array, *weights: Array) -> Summary:
     xp, dtype = namespace(block), np.promote_types(block.dtype, edges.dtype)
     values, limits = block.astype(dtype, copy=not weights).ravel(), xp.asarray(edges.astype(dtype))
@@ -153,7 +140,7 @@ def _count_bins(edges: np.ndarray, start: int, block: Array, *weights: Array) ->
         stops = xp.searchsorted(values, limits)
         stops[-1:] = xp.searchsorted(values, limits[-1:], "right")  # The last bin holds its upper edge.
         return (xp.diff(stops),)
-    bins = _edges_reached(limits, edges, values)
+    bins = search_sorted(limits, values, "right")
     bins[values == limits[-1]] = len(edges) - 1
     totals = xp.zeros(len(edges) + 1, accumulator(np.result_type(weights[0].dtype, np.int64)))
     if totals.dtype.kind == "f":
@@ -175,7 +162,7 @@ def histogram(
         raise TypeError(f"histogram takes real values, not {x.dtype}")
     operands, edges = [x, *_weights_for(x, weights)], histogram_bin_edges(x, bins, range)
     counts = np.zeros(len(edges) - 1, np.intp if weights is None else operands[1].dtype)
-    if x.size and len(counts):
+    if x.size:
         work, axes = partial(_count_bins, edges), [x.axis] * len(operands)
         [totals] = summarise_blocks(work, add_summaries, operands, axes)
         counts = totals.astype(counts.dtype if counts.dtype.kind == "f" else totals.dtype)

@@ -9,14 +9,11 @@ import numpy as np
 from gpudds.containers.darray import DArray, Names
 from gpudds.containers.numpy_protocol import OVERRIDES, implements, unsupported
 from gpudds.containers.surface.templates import Result, Shape, Style, map_blocks, numeric, operand, shape_of
-from gpudds_kernels.array_operations import square_root, stable_order
+from gpudds_kernels.array_operations import search_sorted, square_root
 from gpudds_kernels.arrays import Array, call_ufunc, is_cuda, namespace, to_host
 
 FOLDED_WIDTH = 2048
 """NumPy pays for each row that it broadcasts over, so short rows are laid end to end up to this length."""
-
-LONG_TABLE = 1 << 10
-"""It is quicker to sort the values first than to search so long a table at random."""
 
 
 def _common_names(arrays: Sequence[DArray], shape: Shape) -> Names:
@@ -119,20 +116,9 @@ def _clip(has_low: bool, has_high: bool, *values: Any) -> Array:
     return xp.clip(xp.asarray(values[0]), values[1] if has_low else None, values[-1] if has_high else None)
 
 
-def _limit(bound: Any, a: Any) -> Any:
-    """NumPy lets a Python integer lie beyond an integer type's range here. CuPy may not."""
-    if type(bound) is not int or not shape_of(a) or a.dtype.kind not in "iu":
-        return bound
-    return sorted([np.iinfo(a.dtype).min, bound, np.iinfo(a.dtype).max])[1]
-
-
 @implements(np.clip)
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> DArray:
     a, low, high = operand(a), min if a_min is None else a_min, max if a_max is None else a_max
-    if type(low) is int and _limit(low, a) > low:
-        low = _limit(low, a)
-    if type(high) is int and _limit(high, a) < high:
-        high = _limit(high, a)
     bounds = [bound for bound in (low, high) if bound is not None]
     limit = partial(_clip, low is not None, high is not None)
     return elementwise(limit, a, *bounds, style="lean") if bounds else copy(a)
@@ -169,14 +155,9 @@ def _comparable(name: str, table: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 def _look_up(name: str, table: np.ndarray, options: dict[str, Any], block: Array) -> Array:
     xp, table = namespace(block), _comparable(name, table, block.dtype) if is_cuda(block) else table
-    if name != "searchsorted":
-        return getattr(xp, name)(block, xp.asarray(table), **options)
-    if table.size < LONG_TABLE or is_cuda(block):
-        return xp.searchsorted(xp.asarray(table), block, **options)
-    values, found = block.ravel(), np.empty(block.size, np.intp)
-    order = stable_order(values)
-    found[order] = np.searchsorted(table, values[order], **options)
-    return found.reshape(block.shape)
+    if name == "searchsorted":
+        return search_sorted(xp.asarray(table), block, **options)
+    return getattr(xp, name)(block, xp.asarray(table), **options)
 
 
 def _against_table(name: str, x: Any, table: Any, **options: Any) -> DArray:

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from gpudds.containers.creation import asarray
 from gpudds.containers.darray import DArray, Names
-from gpudds.containers.layout import reshard, shard_sizes
+from gpudds.containers.layout import by_columns, reshard, shard_sizes
 from gpudds.containers.numpy_protocol import implements
 from gpudds.containers.sparse import array as sparse
 from gpudds.containers.sparse.shards import is_sparse_matrix
@@ -26,6 +26,7 @@ from gpudds.containers.surface.templates import (
     split_along,
     with_length,
 )
+from gpudds.runtime import recycling
 from gpudds.runtime.sharded import Sharded
 from gpudds_kernels.arrays import Array
 
@@ -35,9 +36,17 @@ def _arrays(values: Sequence[Any]) -> list[Any]:
     return [asarray(x) if hasattr(x, "columns") or is_sparse_matrix(x) else operand(x) for x in values]
 
 
-def _join(axis: int, dtype: np.dtype, *pieces: Array) -> Array:
+def _join_into(axis: int, *pieces: Array, out: Array) -> None:
+    worker_namespace().concatenate(pieces, axis, out=out)
+
+
+def _join(result: Result, *shards: Any) -> Array:
     """Always a copy, so that the caller may fill a buffer again after joining it."""
-    return worker_namespace().concatenate([read(piece) for piece in pieces], axis, dtype=dtype)
+    axis, pieces = result.axis, [read(shard) for shard in shards]
+    shape = with_length(result.shape, axis, sum(piece.shape[axis] for piece in pieces))
+    out = recycling.empty(shape, result.dtype, "F" if all(map(by_columns, pieces)) else "C")
+    _join_into(axis, *pieces, out=out)
+    return out
 
 
 def _joined_names(arrays: Sequence[Any], axis: int) -> Names:
@@ -64,7 +73,7 @@ def _end_to_end(arrays: Sequence[Any], result: Result, shards: int) -> DArray:
     length = result.shape[axis]
     shards = max(shards, len(shard_sizes(None, length, prod(result.shape), backend.workers)))
     even = shard_sizes(shards, length, 0, backend.workers)
-    join = partial(_join, axis, result.dtype)
+    join = partial(_join, result)
     sharded = reshard(Sharded(backend, refs, sizes, owners), axis, axis, even, join=join)
     return DArray(sharded, *result)
 
@@ -86,7 +95,9 @@ def concatenate(arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = Non
                 f"the arrays must match except along axis {axis}, but array 0 has shape {first.shape} "
                 f"and array {number} has shape {x.shape}"
             )
-    dtype = numeric(np.concatenate([np.empty(0, x.dtype) for x in arrays], dtype=dtype).dtype)
+    dtype = numeric(np.concatenate([np.empty(0, x.dtype) for x in arrays], dtype=dtype).dtype).newbyteorder(
+        "="
+    )
     names = _joined_names(arrays, axis)
     if not any(isinstance(x, DArray) for x in arrays):
         arrays[0] = distributed(first)
@@ -95,7 +106,7 @@ def concatenate(arrays: Sequence[Any], axis: int | None = 0, *, dtype: Any = Non
     result = Result(shape, dtype, leader.axis, names)
     if axis == leader.axis:
         return _end_to_end(arrays, result, len(leader.shard_sizes))
-    return map_blocks(partial(_join, axis, dtype), arrays, [leader.axis] * len(arrays), result, "lean")
+    return map_blocks(partial(_join_into, axis), arrays, [leader.axis] * len(arrays), result, "writes")
 
 
 def _as_column(x: Any) -> Any:

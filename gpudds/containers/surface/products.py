@@ -24,8 +24,9 @@ from gpudds.containers.surface.templates import (
     shape_of,
     summarise_blocks,
 )
-from gpudds_kernels.array_operations import long_product, tall_product
+from gpudds_kernels.array_operations import long_product
 from gpudds_kernels.arrays import Array
+from gpudds_kernels.operations import tall_product
 
 SMALL_VALUES = 1 << 20
 """An operand of this size goes whole to every worker, however small the shards are."""

@@ -25,12 +25,13 @@ from gpudds.containers.surface.templates import (
     numeric,
     summarise_blocks,
 )
-from gpudds_kernels.arrays import Array, namespace
+from gpudds_kernels.arrays import Array, is_cuda, namespace
 
 FOLDED_WIDTH = 1024
 """NumPy pays for each row that it reduces, so short rows are laid end to end up to this length."""
 
 SHORT_ROW = 32
+LONG_LANE = 4096
 
 
 def _only(values: Array) -> Array:
@@ -43,8 +44,8 @@ class Reduction(NamedTuple):
     summarise: Callable[[Shape, int, Array], Summary]
     merge: Callable[[Summary, Summary], Summary]
     finish: Callable[..., Array] = _only
-    in_place: bool = False
-    """Whether `summarise` needs no scratch of a block's size."""
+    in_place: bool | Callable[[Array], bool] = False
+    """Whether `summarise` needs no scratch of a block's size, on any shard or on a given one."""
 
 
 def checked_axes(axis: Any, ndim: int) -> Shape:
@@ -199,20 +200,35 @@ def ptp(a: DArray, axis: Any = None, *, keepdims: bool = False) -> Any:
     return np.subtract(a.max(axis, keepdims=keepdims), a.min(axis, keepdims=keepdims))
 
 
+def _has_long_lanes(axis: int, block: Array) -> bool:
+    """Whether a host matrix's lanes are contiguous, and long enough to be worth a call each."""
+    lengthwise = block.ndim == 2 and block.strides[axis] == block.itemsize and block.shape[axis] >= LONG_LANE
+    return lengthwise and not is_cuda(block)
+
+
+def _is_searched_in_place(axis: int | None, shard: Array) -> bool:
+    if not (shard.dtype.isnative and getattr(shard.flags, "aligned", True)):
+        return False
+    return shard.flags.c_contiguous if axis is None or shard.ndim == 1 else _has_long_lanes(axis, shard)
+
+
+def _places(name: str, axis: int, block: Array) -> Array:
+    if _has_long_lanes(axis, block):  # NumPy would copy lanes that have gaps between them.
+        return np.array([getattr(lane, name)() for lane in (block if axis else block.T)])
+    return getattr(namespace(block), name)(block, axis=axis)
+
+
 def _locate(name: str, nan: Any, shape: Shape, split: int, axes: Shape, start: int, block: Array) -> Summary:
     """The extreme values, their positions in the whole array, and whether each lane is all NaN."""
     xp = namespace(block)
     empty = xp.asarray(False) if nan is None else xp.isnan(block).all(axis=axes)
     block = unlocked(block) if nan is None else without_nan(block, nan)
     if len(axes) == 1 < block.ndim:
-        places = getattr(xp, name)(block, axis=axes[0], keepdims=True)
+        places = _places(name, axes[0], block)
         if split not in axes:  # Nothing will be merged, so the values are not needed.
-            return None, places.squeeze(axes), empty
-        if block.ndim == 2:
-            places, lanes = places.squeeze(axes), xp.arange(places.size)
-            return block[lanes, places] if axes[0] else block[places, lanes], places + start, empty
-        values = xp.take_along_axis(block, places, axes[0])
-        return values.squeeze(axes), places.squeeze(axes) + start, empty
+            return None, places, empty
+        lanes = xp.indices(places.shape)
+        return block[*lanes[: axes[0]], places, *lanes[axes[0] :]], places + start, empty
     place = list(map(int, np.unravel_index(int(getattr(xp, name)(block)), block.shape)))
     value = block[tuple(place)]
     place[split] += start
@@ -237,9 +253,13 @@ def _position(values: Array, places: Array, empty: Array) -> Array:
 def _arg(function: Any, name: str, nan: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     x = distributed(a)
     axis = None if axis is None else normalize_axis_index(axis, x.ndim)
-    summarise = partial(_locate, name, nan if x.dtype.kind in "fc" else None, x.shape, x.axis)
+    nan = nan if x.dtype.kind in "fc" else None
+    summarise = partial(_locate, name, nan, x.shape, x.axis)
     merge = partial(_merge_located, np.less if name == "argmin" else np.greater)
-    return reduce(function, Reduction(summarise, merge, _position), x, axis, keepdims, np.dtype(np.intp))
+    in_place = partial(_is_searched_in_place, axis) if nan is None and not x.axis else False
+    return reduce(
+        function, Reduction(summarise, merge, _position, in_place), x, axis, keepdims, np.dtype(np.intp)
+    )
 
 
 OVERRIDES[np.argmin] = partial(_arg, np.argmin, "argmin", None)

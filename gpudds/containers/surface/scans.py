@@ -34,10 +34,13 @@ def _running(name: str, nan: Any, axis: int, dtype: np.dtype, block: Array) -> A
 
 
 def _heed_errstate(ufunc: np.ufunc, totals: np.ndarray, terms: np.ndarray) -> None:
-    """The kernel is silent, so NumPy repeats the step at which each total ceased to be finite."""
-    if (lost := np.isfinite(totals[0]) & ~np.isfinite(totals[-1])).any():
-        rows, lanes = np.isfinite(totals).argmin(axis=0)[lost], np.nonzero(lost) if totals.ndim > 1 else ()
-        ufunc(totals[rows - 1, *lanes], terms[rows, *lanes])
+    """The kernel is silent, so NumPy repeats the steps at which a total became infinite, or NaN."""
+    if np.isfinite(totals[-1]).all():
+        return
+    for sound in (np.isfinite, lambda values: values == values):
+        if (lost := sound(totals[0]) & ~sound(totals[-1])).any():
+            rows, lanes = sound(totals).argmin(axis=0)[lost], np.nonzero(lost) if totals.ndim > 1 else ()
+            ufunc(totals[rows - 1, *lanes], terms[rows, *lanes])
 
 
 def _scan_shard(ufunc: np.ufunc, nan: Any, axis: int, dtype: np.dtype, shard: Any, carry: Any) -> Array:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from gpudds.containers.brief import run_brief
 from gpudds.containers.creation import asarray
 from gpudds.containers.darray import DArray
 from gpudds.containers.layout import along, shard_sizes, spans
 from gpudds.containers.numpy_protocol import implements
+from gpudds.containers.pieces import on_each
 from gpudds.containers.surface.blocks import (
     are_resident,
     block_spans,
@@ -40,11 +40,8 @@ from gpudds.containers.surface.templates import (
 from gpudds.runtime import recycling
 from gpudds.runtime.backend import Ref, Task
 from gpudds.runtime.sharded import Sharded
-from gpudds_kernels.array_operations import gather_rows
+from gpudds_kernels.array_operations import LEAST_COMPILED, gather_rows
 from gpudds_kernels.arrays import CPU, Array, is_array, namespace, to_host
-
-LEAST_GATHERED = 1 << 14
-"""So few values are not worth a compilation."""
 
 
 def checked_positions(indices: Any, axis: int, length: int) -> Any:
@@ -145,7 +142,7 @@ def _take_across(x: DArray, indices: Any) -> DArray:
     if not isinstance(indices, DArray):
         indices = asarray(indices, shard_sizes(None, len(indices), prod(shape), backend.workers))
     wanted = indices.sharded
-    if prod(shape) >= LEAST_GATHERED and len(x.shard_sizes) > 1 and _in_one_memory(x):
+    if prod(shape) >= LEAST_COMPILED and len(x.shard_sizes) > 1 and _in_one_memory(x):
         requests = zip(wanted.owners, wanted.refs, strict=True)
         tasks = [Task(owner, _gather, (request, *x.sharded.refs)) for owner, request in requests]
     else:
@@ -183,10 +180,8 @@ def _length(axis: int, shard: Array) -> int:
 
 def _measured(layout: Sharded, refs: Sequence[Ref], axis: int) -> Sharded:
     """New shards, on the workers of `layout`, whose lengths only those know."""
-    tasks = [
-        Task(owner, partial(_length, axis), (ref,)) for owner, ref in zip(layout.owners, refs, strict=True)
-    ]
-    return replace(layout, refs=refs, sizes=tuple(run_brief(layout.backend, tasks)))
+    sizes = on_each(layout.backend, refs, layout.owners, partial(_length, axis), brief=True)
+    return replace(layout, refs=refs, sizes=tuple(sizes))
 
 
 def _count_kept(mask: Any) -> int:

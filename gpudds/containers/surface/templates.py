@@ -244,6 +244,8 @@ def _summarise_shard(
     span: slice,
     *parts: Any,
 ) -> Summary | None:
+    if callable(suits := reading.get("in_place")):
+        reading = {**reading, "in_place": all(is_array(part) and suits(part) for part in parts)}
     if span.start < span.stop and are_resident(parts, block_values(reading.get("in_place", False))):
         return tuple(map(to_host, function(span.start, *parts)))
     summaries = (
@@ -272,7 +274,7 @@ def summarise_blocks(
 ) -> Summary:
     """Merge `function(first row, *blocks)`, a tuple of arrays, over a fixed tree. There must be a row.
 
-    `merge` works on the host. `reading` holds the options of `blocks`.
+    `merge` works on the host. `reading` holds the options of `blocks`; `in_place` may be a test of a shard.
     """
     length = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
     layout = in_groups(_common_layout(operands, axes, length), _largest(operands))
