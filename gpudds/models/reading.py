@@ -24,6 +24,8 @@ def _is_far(shard: Any, first_row: int) -> bool:
 
 def held(rows: Observations) -> Observations:
     """Hold what fits of rows that each pass would read from a file, compute or send to a GPU."""
+    if isinstance(rows.original, np.ndarray) and set(rows.sharded.backend.devices) == {CPU}:
+        return rows
     return rows.persisted() if map_merge(rows.sharded, _is_far, or_) else rows
 
 

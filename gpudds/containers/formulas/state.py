@@ -183,6 +183,8 @@ def learn_transforms(
     factor: Any, rows: Complete, sample: Tile, context: Mapping[str, Any], state: dict[str, Any]
 ) -> None:
     """Add to `state`, innermost first. A transform that has no summary here gathers its one argument."""
+    if not columns_of([factor], _stateful(context)):  # It names no transform.
+        return
     rows = rows.reading([factor])
     while call := _next_call(factor, sample, context, state):
         if isinstance(call.data, dict) or np.shape(call.data)[:1] != (sample.length,):

@@ -13,7 +13,7 @@ from gpudds.containers import layout
 from gpudds.containers.conversion import local_data
 from gpudds.containers.darray import DArray
 from gpudds.containers.formulas.reading import Reader, Tile, pandas
-from gpudds.containers.frames import as_table, check_columns_exist, is_frame, is_pandas
+from gpudds.containers.frames import as_table, check_columns_exist, is_frame, is_pandas, is_plain
 from gpudds.containers.grouping import grouped_rows
 from gpudds.containers.lazy import LazyRows
 from gpudds.containers.observations import Observations, observations
@@ -86,6 +86,8 @@ class Source:
                 "a formula needs columns with names: a pandas, Polars or Arrow table, a dict, a DFrame, "
                 f"or a DArray made from a table; not {type(data).__name__}"
             )
+        if is_pandas(data) and data.columns.is_unique:
+            return cls(data, tuple(data.columns.tolist()), len(data), passes)
         table = as_table(data)[0]
         return cls(table.to_native(), tuple(table.columns), len(table), passes)
 
@@ -155,7 +157,10 @@ class Source:
         check_columns_exist(names, self.names)
         if isinstance(self.data, Distributed):
             return observations(self.data, least_rows=0, columns=names)
-        rows = local_data(self.data, names)[0]
+        if is_pandas(self.data) and len(names) == 1 and is_plain((column := self.data[names[0]]).dtype):
+            rows = column.to_numpy()[:, None]  # A frame of one column takes far longer to make.
+        else:
+            rows = local_data(self.data, names)[0]
         return self._rows(self._placed([rows[span] for span in layout.spans(self._placement.sizes)]), names)
 
     def computed(

@@ -34,7 +34,7 @@ MOST_COASTING_INFLATION = 1e3
 """Variances that have grown more than this hint at separation, which scoring must approach by itself."""
 
 Secants = list[tuple[np.ndarray, np.ndarray]]
-"""Recent steps, each with the fall in the score that it made."""
+"""Recent steps, each with the fall in the score that it made. They are scaled to a product of 1."""
 
 
 class Solution(NamedTuple):
@@ -96,6 +96,11 @@ def _first_point(
     return coordinates, point, point.information
 
 
+def _added(secants: Secants, taken: np.ndarray, fall: np.ndarray) -> Secants:
+    size = taken.dot(fall) ** 0.5
+    return [*secants[1 - SECANTS :], (taken / size, fall / size)]
+
+
 def _with_secants(root: np.ndarray, score: np.ndarray, secants: Secants) -> np.ndarray:
     """The scoring step, corrected by L-BFGS's two loops (Nocedal 1980).
 
@@ -104,11 +109,11 @@ def _with_secants(root: np.ndarray, score: np.ndarray, secants: Secants) -> np.n
     """
     shares = []
     for step, fall in reversed(secants):
-        shares.append(step @ score / (step @ fall))
+        shares.append(step.dot(score))
         score = score - shares[-1] * fall
-    direction = root @ (score @ root)
+    direction = root.dot(score.dot(root))
     for step, fall in secants:
-        direction += step * (shares.pop() - fall @ direction / (step @ fall))
+        direction += step * (shares.pop() - fall.dot(direction))
     return direction
 
 
@@ -156,8 +161,8 @@ def _coast(
         point, theta = following, following.theta
         if not taken @ fall > 0:
             break
-        secants = [*secants[1 - SECANTS :], (taken, fall)]
-        scaled = root * ((taken @ fall) ** 0.5 / np.linalg.norm(fall @ root))
+        secants = _added(secants, taken, fall)
+        scaled = root / np.linalg.norm(secants[-1][1] @ root)
     point = problem.at(coordinates, theta)
     if not point.valid or (new := inverse_root(point.information)) is None:
         return None
@@ -186,9 +191,9 @@ def _rewhitened(
 def _secants_after(secants: Secants, point: Point, following: Point) -> Secants:
     """Earlier steps tell of the curvature only while the information stays the same."""
     taken, fall = following.theta - point.theta, point.score - following.score
-    before, after = (taken @ each.information @ taken for each in (point, following))
+    before, after = (taken.dot(each.information).dot(taken) for each in (point, following))
     steady = abs(after - before) < 0.1 * before and taken @ fall > 0.01 * before
-    return [*secants[1 - SECANTS :], (taken, fall)] if steady else []
+    return _added(secants, taken, fall) if steady else []
 
 
 def maximise(
@@ -227,9 +232,8 @@ def maximise(
             return found if cut_short else found._replace(outcome=CONVERGED)
         if iteration == max_iter:
             break
-        following, cut_short = _descend(
-            partial(problem.at, coordinates), point, _with_secants(root, point.score, secants)
-        )
+        step = _with_secants(root, point.score, secants) if secants else step
+        following, cut_short = _descend(partial(problem.at, coordinates), point, step)
         if following is None and not secants:
             break
         secants = [] if following is None or family.canonical else _secants_after(secants, point, following)

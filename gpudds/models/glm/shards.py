@@ -30,6 +30,8 @@ from gpudds_kernels.glm_operations import (
 )
 from gpudds_kernels.operations import project
 
+KEPT_TILES = 2
+
 
 class Tables(NamedTuple):
     """A model's inputs, all in the same shards. `x` is None where there is no predictor."""
@@ -45,6 +47,8 @@ class Part(NamedTuple):
     response: Response
     totals: np.ndarray
     """This shard's `Totals`."""
+    one_tile: bool = False
+    """Whether `x` is a matrix of floats on the device, and small enough to be read at once."""
 
 
 def together(function: Callable[..., Any], *columns: Sharded | None) -> Sharded:
@@ -98,7 +102,9 @@ def offset_vector(shard: Any, omit: bool, first_row: int) -> Array | None:
     return columns[0] if len(columns) == 1 else columns.sum(axis=0)
 
 
-def _part(family: Family, omit: bool, start: int, x: Any, y: Any, weights: Any, offset: Any) -> Part:
+def _part(
+    family: Family, omit: bool, small: bool, start: int, x: Any, y: Any, weights: Any, offset: Any
+) -> Part:
     columns, trials = _float_columns(y), None
     xp, y = namespace(columns), columns[0]
     offset = offset_vector(offset, omit, start)
@@ -123,12 +129,19 @@ def _part(family: Family, omit: bool, start: int, x: Any, y: Any, weights: Any, 
             totals = [len(y), len(y), float(y.sum()), saturated]
         else:
             totals = [int((weights > 0).sum()), float(weights.sum()), float(weights @ y), saturated]
-    return Part(x, Response(y, weights, offset), np.array(totals))
+    if one_tile := small and len(y) > 0:
+        found = [tile for _, tile in _float_tiles(x, prod(x.shape[1:]), 0)]
+        x = found[0] if len(found) == 1 else xp.concatenate(found)
+    return Part(x, Response(y, weights, offset), np.array(totals), one_tile)
 
 
 def parts_of(tables: Tables, family: Family, *, omit: bool) -> Sharded:
-    """Check the values that go with the design. With `omit` they may be NaN, and the totals mean nothing."""
-    return together(partial(_part, family, omit), *(t.sharded if t else None for t in tables))
+    """Check the values that go with the design. With `omit` they may be NaN, and the totals mean nothing.
+
+    A small design is converted or multiplied out once, and not in each pass.
+    """
+    small = not omit and tables.x is not None and tables.x.n * tables.x.p <= KEPT_TILES * scratch_values()
+    return together(partial(_part, family, omit, small), *(t.sharded if t else None for t in tables))
 
 
 def _own_totals(part: Part, first_row: int) -> np.ndarray:
@@ -169,14 +182,18 @@ def part_sums(
 ) -> np.ndarray | None:
     """`scoring_sums` if `informed`, else `score_sums`: flattened, so that shards merge by one addition."""
     response = part.response if with_offset else part.response._replace(offset=None)
+
+    def sums(tile: Array, rows: Response) -> np.ndarray:
+        if informed:
+            gram, totals = scoring_sums(tile, origin, basis, coef, rows, model)
+        else:
+            gram, totals = score_sums(tile, origin, coef, rows, model)
+        return np.concatenate([gram.ravel(), totals])
+
+    if part.one_tile:
+        return sums(part.x[:, : len(origin)], response)
     pieces = _float_tiles(part.x if len(origin) else response.y, len(origin), 2)
-    sums = (
-        scoring_sums(tile, origin, basis, coef, response.rows(span), model)
-        if informed
-        else score_sums(tile, origin, coef, response.rows(span), model)
-        for span, tile in pieces
-    )
-    return merge_tiles((np.concatenate([gram.ravel(), totals]) for gram, totals in sums), add_sums)
+    return merge_tiles((sums(tile, response.rows(span)) for span, tile in pieces), add_sums)
 
 
 def linear_predictor(x: Any, origin: np.ndarray, coef: np.ndarray, offset: Array | None, count: int) -> Array:
