@@ -98,14 +98,17 @@ class Link:
         """Give every peer the same payload, which none will change."""
         return self.exchange(call, [payload] * self.size)
 
-    def pass_alone(self) -> None:
-        """The only peer ends a superstep, with nothing to deliver."""
+    def pass_alone(self, count: int = 1) -> None:
+        """The only peer ends a superstep with nothing to deliver, or `count` that took equally long."""
         if self.failed:
             raise Cancelled
         if self.device != CPU:
             self.finish_device_work()
         check_cancelled()
         self.end_superstep()
+        if count > 1:
+            self.costs[-4:] = array("d", [cost / count for cost in self.costs[-4:]]) * count
+            self.superstep += count - 1
 
     def waited(self, seconds: float) -> None:
         self._wait += seconds

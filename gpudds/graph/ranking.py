@@ -12,7 +12,7 @@ from gpudds.graph.shards import Graph
 from gpudds.graph.vertices import Vertices
 from gpudds.runtime.arguments import checked_flag, checked_integer, checked_number
 from gpudds_kernels.arrays import Array
-from gpudds_kernels.graph_operations import rank_step
+from gpudds_kernels.graph_operations import RankTerms, Walked, rank_step, walk
 from gpudds_kernels.sparse_operations import extremes, totals
 
 SAFE_WEIGHTS = 1e100
@@ -31,6 +31,25 @@ def _distribution(v: Vertices, name: str) -> Array:
         raise ValueError(f"{name} must be positive at some vertex, but it is 0 at all")
     weights /= max(largest)
     return weights / v.peer.allreduce(float(weights.sum()))
+
+
+def _step(v: Vertices, inflow: Array, terms: RankTerms) -> tuple[float, float]:
+    """An aggregator would tell the same a superstep later, after a needless pass over the edges."""
+    sums = rank_step(inflow, terms)
+    return v.peer.allreduce(sums) if v.peer.size > 1 else sums
+
+
+def _advance(
+    v: Vertices, weights: Array | None, flow: Array, terms: RankTerms, enough: float, most: int
+) -> Walked:
+    """A superstep. The only worker need not stop after one."""
+    if v.peer.size == 1:
+        walked = walk(v.partition.spreader, weights, flow, terms, enough, min(most, 2**62))
+        v.count_supersteps(walked.steps)
+        return walked
+    v.send(flow, times=weights)
+    v.end_superstep()
+    return Walked(1, v.messages, *_step(v, v.messages, terms))
 
 
 class _PageRank:
@@ -59,22 +78,23 @@ class _PageRank:
         given = {name: _distribution(v, name) for name in v.values}
         restart = given.get("personalization", xp.full(1, 1 / max(v.order, 1)))
         outlet, start = given.get("dangling", restart), given.get("nstart", restart)
-        v.values, inflow, extra, scale = xp.zeros(len(v)), xp.zeros(len(v)), start, 1.0
-        while True:
-            sums = rank_step(inflow, damping, extra, scale, reciprocals, v.values)
-            # An aggregator would tell the same a superstep later, after a needless pass over the edges.
-            change, stranded = v.peer.allreduce(sums) if v.peer.size > 1 else sums
-            # Each later change is at most `damping` times the one before, which bounds their sum.
-            error = change * damping / (1 - damping) if damping < 1 else change
-            if v.superstep == 0:  # The first change is the whole first step, less its start.
-                extra = damping * stranded * outlet + (1 - damping) * restart - start
-            elif error <= self.tol or v.superstep == self.most:
-                v.aggregate("error", error)
-                v.end_superstep()
-                return error <= self.tol
-            else:  # What came to the vertices with no way out goes to the outlet.
-                extra, scale = outlet, damping * stranded
-            inflow = v.relay(inflow, weights)
+        # Each later change is at most `damping` times the one before, which bounds their sum.
+        bound = damping / (1 - damping) if damping < 1 else 1.0
+        enough = self.tol / bound if bound else np.inf
+        v.values, flow = xp.zeros(len(v)), xp.zeros(len(v))
+
+        def terms(extra: Array, scale: float) -> RankTerms:
+            return RankTerms(damping, extra, scale, reciprocals, v.values)
+
+        stranded = _step(v, flow, terms(start, 1.0))[1]
+        # The first change is the whole first step, less its start.
+        extra = damping * stranded * outlet + (1 - damping) * restart - start
+        last = _advance(v, weights, flow, terms(extra, 1.0), enough, 1)
+        while last.change > enough and (left := self.most - v.superstep):
+            last = _advance(v, weights, last.flow, terms(outlet, damping * last.stranded), enough, left)
+        v.aggregate("error", last.change * bound)
+        v.end_superstep()
+        return last.change <= enough
 
 
 def _per_vertex(graph: Graph, name: str, given: Any) -> Any:

@@ -14,7 +14,6 @@ from gpudds.graph.mail import Post
 from gpudds.graph.partition import Partition, lazy
 from gpudds.runtime.in_step import read_only
 from gpudds_kernels.arrays import KERNEL_DTYPES, Array, is_array, is_cuda
-from gpudds_kernels.csr import SUM
 from gpudds_kernels.sparse_operations import entry_rows, lengths, totals
 
 Fold = Callable[[Any, Any], Any]
@@ -280,13 +279,7 @@ class Vertices:
         self._inbox, self.aggregated = post.deliver(incoming, forms), self._aggregated(list(given))
         return any(flags)
 
-    def relay(self, values: Array, times: Array | None) -> Array:
-        """A whole superstep, in which every vertex sends its float64 value. Returns the sums that arrive."""
-        if self.peer.size > 1:
-            self.send(values, times=times)
-            self.end_superstep()
-            return self.messages
-        sums = self.partition.spreader(values, SUM, times, False)
-        self.peer.sync()
-        self.superstep += 1
-        return sums
+    def count_supersteps(self, count: int) -> None:
+        """The only worker has taken these in one kernel."""
+        self.peer._link.pass_alone(count)
+        self.superstep += count

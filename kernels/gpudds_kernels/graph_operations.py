@@ -84,16 +84,39 @@ def spreader(edges: Csr) -> Spreader:
     return kernels_for(edges.data, "graph_messages").Spreader(edges)
 
 
-def rank_step(
-    inflow: Array, damping: float, restart: Array, scale: float, reciprocals: Array, ranks: Array
-) -> tuple[float, float]:
+class RankTerms(NamedTuple):
+    damping: float
+    restart: Array
+    """It may have one item for all."""
+    scale: float
+    reciprocals: Array
+    ranks: Array
+
+
+def rank_step(inflow: Array, terms: RankTerms) -> tuple[float, float]:
     """Add `change = damping * inflow + scale * restart` to `ranks`; put `change * reciprocals` in `inflow`.
 
-    `restart` may have one item for all. Returns the 1-norm of `change`, and its sum where `reciprocals` is 0.
+    Returns the 1-norm of `change`, and its sum where `reciprocals` is 0, which is stranded.
     """
-    return kernels_for(inflow, "graph_messages").rank_step(
-        inflow, damping, restart, scale, reciprocals, ranks
-    )
+    return kernels_for(inflow, "graph_messages").rank_step(inflow, *terms)
+
+
+class Walked(NamedTuple):
+    steps: int
+    flow: Array
+    change: float
+    stranded: float
+
+
+def walk(
+    edges: Spreader, weights: Array | None, flow: Array, terms: RankTerms, enough: float, most: int
+) -> Walked:
+    """Spread `flow` along edges that all end at rows, and take a `rank_step`. It may overwrite `flow`.
+
+    It may go on for up to `most` steps, until a change is at most `enough`. Each further step's `scale` is
+    `damping` times what the last one stranded.
+    """
+    return kernels_for(flow, "graph_walks").walk(edges, weights, flow, terms, enough, most)
 
 
 class Progress(NamedTuple):

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import gpudds as gd
+from gpudds_kernels.cpu import graph_walks
 from tests.graph.support import from_edges, graphs, random_graph, solved_pagerank
 from tests.support import assert_same, layouts
 
@@ -52,10 +53,11 @@ def test_one_edge_restarting_only_at_its_end():
 
 def test_agrees_to_rounding_on_every_layout_and_to_the_bit_between_runs():
     matrix = random_graph(3000, 9000)
-    whole = gd.pagerank(gd.asarray(matrix, shards=1))
+    whole, alone = gd.pagerank(gd.asarray(matrix, shards=1), return_run=True)
     for shards in layouts(3000):
         x = gd.asarray(matrix, shards=shards)
-        ranks = gd.pagerank(x)
+        ranks, run = gd.pagerank(x, return_run=True)
+        assert run.supersteps == alone.supersteps == len(alone.trace) - 1
         assert_same(ranks, whole, rtol=1e-13)
         assert_same(gd.pagerank(x), ranks)
 
@@ -77,6 +79,14 @@ def test_weights_count_only_against_those_of_the_same_vertex():
     assert distance(gd.pagerank(scaled), solved_pagerank(matrix)) < 1e-10
 
 
+def test_a_large_graph_on_one_worker():
+    """It has too many vertices for the cache, so their slots are prefetched."""
+    x = random_graph(140_000, 300_000)
+    ranks, shares = np.asarray(gd.pagerank(gd.asarray(x, shards=1), 0.3)), x.sum(axis=1)
+    followed = 0.3 * (x.T @ (ranks / np.where(shares > 0, shares, np.inf)))
+    assert distance(ranks, followed + (1 - followed.sum()) / len(ranks)) < 2e-10
+
+
 def test_long_runs_of_vertices_with_no_edges():
     matrix = from_edges(2000, [0, 300, 300, 1999], [300, 0, 1999, 5], [1.0, 2, 3, 4])
     assert distance(gd.pagerank(gd.asarray(matrix, shards=1)), solved_pagerank(matrix)) < 1e-10
@@ -94,11 +104,20 @@ def test_a_good_first_guess_saves_steps():
     assert gd.pagerank(matrix, nstart=ranks, return_run=True)[1].supersteps == 2 < cold.supersteps
 
 
+@pytest.mark.parametrize("items", [1, 2000])
+def test_a_walk_that_takes_several_calls(monkeypatch, items):
+    x = gd.asarray(random_graph(100, 300), shards=1)
+    expected = gd.pagerank(x, dangling={3: 1})
+    monkeypatch.setattr(graph_walks, "ITEMS_PER_CALL", items)
+    assert_same(gd.pagerank(x, dangling={3: 1}), expected)
+
+
 @pytest.mark.backends
-def test_a_run_that_does_not_converge_says_so():
+@pytest.mark.parametrize("shards", [1, 3])
+def test_a_run_that_does_not_converge_says_so(shards):
     with pytest.raises(gd.graph.ConvergenceError, match="did not converge in max_iter=3 steps") as caught:
-        gd.pagerank(random_graph(100, 300), max_iter=3)
-    assert caught.value.values.sum() == pytest.approx(1)
+        gd.pagerank(gd.asarray(random_graph(100, 300), shards=shards), max_iter=3)
+    assert np.asarray(caught.value.values).sum() == pytest.approx(1)
 
 
 @pytest.mark.parametrize(

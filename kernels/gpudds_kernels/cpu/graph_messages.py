@@ -22,8 +22,8 @@ CACHED_SLOTS = 1 << 17
 LINE = 8
 """The weights in a cache line."""
 
-_AS_IS, _TIMES, _PLUS = range(3)
-_NO_ITEMS = np.empty(0)
+AS_IS, TIMES, PLUS = range(3)
+NO_ITEMS = np.empty(0)
 
 
 @kernel(reads("i4"), writes("u1"), writes("i4"))
@@ -94,22 +94,22 @@ def _count_steps(steps: Any, indptr: Any) -> bool:
 
 @register_jitable(forceinline=True, _nrt=False)
 def _deliver(how: int, mode: int, value: Any, per_edge: Any, targets: Any, edge: Any, out: Any) -> None:
-    if mode == _TIMES:
+    if mode == TIMES:
         value *= out.dtype.type(per_edge[edge])
-    elif mode == _PLUS:
+    elif mode == PLUS:
         value += out.dtype.type(per_edge[edge])
     slot = np.uint32(targets[edge])
     out[slot] = folded(how, out[slot], value)
 
 
 @register_jitable(forceinline=True, _nrt=False)
-def _push(how: int, mode: int, per_edge: Any, targets: Any, steps: Any, values: Any, out: Any) -> None:
+def push(how: int, mode: int, per_edge: Any, targets: Any, steps: Any, values: Any, out: Any) -> None:
     """One flat loop: the end of a loop over each row's edges would be mispredicted once a row."""
     row, ahead = np.uint64(0), np.uint64(AHEAD)
     prefetched = np.uint64(max(len(targets) - AHEAD, 0) // LINE * LINE * (len(out) > CACHED_SLOTS))
     for line in range(np.uint64(0), prefetched, np.uint64(LINE)):
         prefetch_near(address(targets) + 4 * (np.int64(line) + STREAM_AHEAD))
-        if mode != _AS_IS:
+        if mode != AS_IS:
             prefetch_near(address(per_edge) + per_edge.itemsize * (np.int64(line) + STREAM_AHEAD))
         for k in range(LINE):
             edge = np.uint64(line) + np.uint64(k)
@@ -126,12 +126,12 @@ def _spread(
 ) -> None:
     for slot in range(len(out)):
         out[slot] = start
-    if how == SUM and mode == _AS_IS:
-        _push(SUM, _AS_IS, per_edge, targets, steps, values, out)
-    elif how == SUM and mode == _TIMES:
-        _push(SUM, _TIMES, per_edge, targets, steps, values, out)
+    if how == SUM and mode == AS_IS:
+        push(SUM, AS_IS, per_edge, targets, steps, values, out)
+    elif how == SUM and mode == TIMES:
+        push(SUM, TIMES, per_edge, targets, steps, values, out)
     else:
-        _push(how, mode, per_edge, targets, steps, values, out)
+        push(how, mode, per_edge, targets, steps, values, out)
 
 
 @cache
@@ -143,29 +143,40 @@ def _spreader(steps: np.dtype, dtype: np.dtype) -> Any:
 class Spreader:
     def __init__(self, edges: Csr) -> None:
         rows, slots = edges.shape
-        self._targets, self._kept = edges.indices, np.empty(slots) if slots > rows else None
+        self.targets, self._kept = edges.indices, np.empty(slots) if slots > rows else None
         for dtype in (np.uint8, np.uint32):
-            self._steps = np.zeros(edges.nnz, dtype)
-            if _count_steps(self._steps, edges.indptr):
+            self.steps = np.zeros(edges.nnz, dtype)
+            if _count_steps(self.steps, edges.indptr):
                 break
 
     def __call__(self, values: np.ndarray, how: int, per_edge: np.ndarray | None, added: bool) -> np.ndarray:
         out = np.empty_like(values) if self._kept is None else self._kept.view(values.dtype)
-        mode, items = (_AS_IS, _NO_ITEMS) if per_edge is None else (_PLUS if added else _TIMES, per_edge)
-        spread = _spreader(self._steps.dtype, out.dtype)
-        spread(items, self._targets, self._steps, values, how, mode, neutral(how, out.dtype), out)
+        mode, items = (AS_IS, NO_ITEMS) if per_edge is None else (PLUS if added else TIMES, per_edge)
+        spread = _spreader(self.steps.dtype, out.dtype)
+        spread(items, self.targets, self.steps, values, how, mode, neutral(how, out.dtype), out)
         return out
 
 
-@kernel(writes("f8"), types.float64, reads("f8"), types.float64, reads("f8"), writes("f8"))
-def rank_step(
+@register_jitable(fastmath={"reassoc"}, _nrt=False)
+def add_change(
     inflow: Any, damping: float, restart: Any, scale: float, reciprocals: Any, ranks: Any
 ) -> tuple[float, float]:
-    norm, stranded, stride = 0.0, 0.0, np.uint64(len(restart) == len(inflow))
+    norm, stranded, uniform = 0.0, 0.0, len(restart) == 1
+    share = scale * restart[0] if uniform else 0.0
     for k in range(np.uint64(0), np.uint64(len(inflow))):
-        change = damping * inflow[k] + scale * restart[k * stride]
+        change = damping * inflow[k] + (share if uniform else scale * restart[k])
         ranks[k] += change
         inflow[k] = change * reciprocals[k]
         norm += abs(change)
-        stranded += change * (reciprocals[k] == 0)
+        stranded += change if reciprocals[k] == 0 else 0.0
     return norm, stranded
+
+
+RANK_TERMS = (types.float64, reads("f8"), types.float64, reads("f8"), writes("f8"))
+
+
+@kernel(writes("f8"), *RANK_TERMS)
+def rank_step(
+    inflow: Any, damping: float, restart: Any, scale: float, reciprocals: Any, ranks: Any
+) -> tuple[float, float]:
+    return add_change(inflow, damping, restart, scale, reciprocals, ranks)
