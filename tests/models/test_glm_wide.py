@@ -32,12 +32,23 @@ def test_it_takes_few_whole_passes(dtype, order, shards, monkeypatch):
         (X + 1e6, np.floor(np.exp(X[:, 0] + OFFSET)), {"family": "poisson"}),
         (X, np.exp(X[:, 0] + 4 * OFFSET), {"family": "gamma", "link": "log", "start": np.zeros(141)}),
         (X, 1 / (9 + X[:, 0] + OFFSET), {"family": "gamma"}),
+        (X[:600], Y[:600], {"family": "binomial", "link": "cauchit"}),
         (np.c_[X, X[:, 3]], Y, {"family": "binomial"}),
         (X[:200], Y[:200], {"family": "binomial"}),
         (np.c_[X, Y & (WEIGHTS == 0)], Y, {"family": "binomial"}),
         (np.c_[X, Y & (WEIGHTS == 0)], Y, {"family": "binomial", "tol": 1e-3}),
     ],
-    ids=["cloglog", "shifted", "start", "inverse", "aliased", "separated", "partly separated", "loosely"],
+    ids=[
+        "cloglog",
+        "shifted",
+        "start",
+        "inverse",
+        "cauchit",
+        "aliased",
+        "separated",
+        "partly separated",
+        "loosely",
+    ],
 )
 def test_the_result_is_that_of_plain_scoring(x, y, options, monkeypatch):
     with warnings.catch_warnings(action="ignore"):

@@ -107,7 +107,8 @@ class Reader:
 
     def read(self, names: Sequence[str], start: int, stop: int, omit: bool) -> tuple[Tile, np.ndarray | None]:
         """The complete rows among those, and a mask of them unless all are. Any other needs `omit`."""
-        columns, kept = self._columns(names, start, stop), None
+        columns = self._columns(names, start, stop)
+        kept: Any = None
         missing = np.array([_is_missing(column) for column in columns], bool)
         if missing.any():
             kept = ~missing.any(axis=0)

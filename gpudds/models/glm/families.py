@@ -91,6 +91,11 @@ class Family(NamedTuple):
         return self == ("gaussian", "identity")
 
     @property
+    def concave(self) -> bool:
+        """Whether the log-likelihood is known to have one maximum, whichever way a fit climbs to it."""
+        return self.canonical or self.link in ("probit", "cloglog") or self == ("gamma", "log")
+
+    @property
     def unit_dispersion(self) -> bool:
         return self.name in ("binomial", "poisson")
 

@@ -140,7 +140,7 @@ def _enough(point: Point, tol: float) -> float:
 def _may_coast(problem: Problem, coordinates: Coordinates) -> bool:
     """Whitened columns need their own product to keep the score's digits, so no pass over them is cheap."""
     wide = coordinates.chosen is not None and len(coordinates.chosen) >= LEAST_COASTING_COLUMNS
-    return wide and not (problem.family.linear or problem.family.has_edge)
+    return wide and problem.family.concave and not problem.family.linear
 
 
 def _coast(
