@@ -44,7 +44,7 @@ def _advance(
 ) -> Walked:
     """A superstep. The only worker need not stop after one."""
     if v.peer.size == 1:
-        walked = walk(v.partition.spreader, weights, flow, terms, enough, min(most, 2**62))
+        walked = walk(v.partition.spreader, weights, flow, terms, enough, most)
         v.count_supersteps(walked.steps)
         return walked
     v.send(flow, times=weights)

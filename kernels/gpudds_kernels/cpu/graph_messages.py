@@ -16,8 +16,8 @@ from gpudds_kernels.graph_operations import neutral
 AHEAD, STREAM_AHEAD = 64, 384
 """How many edges ahead to prefetch a slot, and the edges themselves, which the slots' misses would delay."""
 
-CACHED_SLOTS = 1 << 17
-"""With no more slots than this, prefetching them only costs time."""
+CACHED_SLOTS = 1 << 16
+"""While edges end within this many slots of each other, prefetching those only costs time."""
 
 LINE = 8
 """The weights in a cache line."""
@@ -102,11 +102,20 @@ def _deliver(how: int, mode: int, value: Any, per_edge: Any, targets: Any, edge:
     out[slot] = folded(how, out[slot], value)
 
 
+@register_jitable(_nrt=False)
+def _scattered(targets: Any) -> bool:
+    """Whether a few in a sample of edges end far from the edge that is `AHEAD` of them."""
+    far = 0
+    for edge in range(0, len(targets) - AHEAD, len(targets) // 256 + AHEAD):
+        far += abs(targets[edge + AHEAD] - targets[edge]) > CACHED_SLOTS
+    return far > 4
+
+
 @register_jitable(forceinline=True, _nrt=False)
 def push(how: int, mode: int, per_edge: Any, targets: Any, steps: Any, values: Any, out: Any) -> None:
     """One flat loop: the end of a loop over each row's edges would be mispredicted once a row."""
     row, ahead = np.uint64(0), np.uint64(AHEAD)
-    prefetched = np.uint64(max(len(targets) - AHEAD, 0) // LINE * LINE * (len(out) > CACHED_SLOTS))
+    prefetched = np.uint64(max(len(targets) - AHEAD, 0) // LINE * LINE * _scattered(targets))
     for line in range(np.uint64(0), prefetched, np.uint64(LINE)):
         prefetch_near(address(targets) + 4 * (np.int64(line) + STREAM_AHEAD))
         if mode != AS_IS:
