@@ -3,6 +3,8 @@
 Positions are NumPy arrays. Other arrays, results included, are on the device of `x`.
 """
 
+from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -54,6 +56,18 @@ def take_rows(x: Csr, rows: np.ndarray) -> Csr:
 def take_columns(x: Csr, columns: np.ndarray) -> Csr:
     """The columns at these positions, which must be in range, in their order."""
     return kernels_for(x.data, "sparse_layout").take_columns(x, columns)
+
+
+def side_by_side(pieces: Sequence[Csr]) -> Csr:
+    """The columns of `pieces`, which have equal numbers of rows, one after another."""
+    if (count := len(pieces)) == 1:
+        return pieces[0]
+    *shifts, width = accumulate((piece.shape[1] for piece in pieces), initial=0)
+    both, start = Csr.stacked(pieces), 0
+    for piece, shift in zip(pieces, shifts, strict=True):
+        both.indices[start : (start := start + piece.nnz)] += np.int32(shift)
+    woven = take_rows(both, np.arange(len(both)).reshape(count, len(pieces[0])).T.ravel())
+    return Csr(woven.data, woven.indices, woven.indptr[::count].copy(), width)
 
 
 def transposed(x: Csr) -> Csr:

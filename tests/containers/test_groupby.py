@@ -106,6 +106,18 @@ def test_values(function, shards):
     assert frame[:0].groupby("key").agg(function).schema == by_key.schema
 
 
+@pytest.mark.parametrize("dtype", ["f8", "i8"])
+def test_long_columns(dtype, monkeypatch):
+    monkeypatch.undo()
+    x = (1e6 * RNG.standard_normal((5001, 3))).astype(dtype)
+    x[::7, 1] = np.nan if dtype == "f8" else 0
+    frame = gd.dframe(gd.asarray(x, 2))
+    for function in ("sum", "mean", "min", "max", "var"):
+        wanted = getattr(np, f"nan{function}")(x, axis=0, **{"ddof": 1} if function == "var" else {})
+        assert list(getattr(frame, function)().values()) == pytest.approx(wanted, rel=1e-11)
+    assert len(frame.dropna()) == np.isfinite(x[:, 1]).sum()
+
+
 def test_sums_may_leave_64_bits_on_the_way():
     frame = gd.dframe({"k": [0] * 6, "v": [2**63 - 1] * 3 + [-(2**63)] * 2 + [-2]}, 2)
     assert frame.sum()["v"] == frame.groupby("k").sum()["v"][0] == 2**63 - 5

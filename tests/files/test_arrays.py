@@ -70,6 +70,16 @@ def test_a_save_keeps_the_other_arrays(tmp_path, suffix):
         gd.load(path)
 
 
+def test_a_save_keeps_an_hdf5_files_attributes(tmp_path):
+    gd.save(path := tmp_path / "x.h5", X)
+    with h5py.File(path, "r+") as file:
+        file.attrs["note"] = 7
+    gd.save(path, gd.asarray(X + 1, 40))
+    with h5py.File(path) as file:
+        assert file.attrs["note"] == 7
+        assert_same(file["X"][:], X + 1)
+
+
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")
 def test_other_readers_see_a_replaced_zarr_array(tmp_path):
     gd.save(path := tmp_path / "x.zarr", X, key="a")
@@ -117,6 +127,7 @@ def test_h5ad(tmp_path, layout):
         file["var"].attrs["_index"] = "genes"
     x = gd.load(tmp_path / "cells.h5ad", shards=(40, 0, 50))
     assert_same(gd.cov(x), np.cov(counts.toarray().T), atol=1e-14)
+    assert_same(x[[77, 3, 3, 41]].collect().toarray(), counts.toarray()[[77, 3, 3, 41]])
     gd.save(tmp_path / "copy.h5", x)
     copy = gd.load(tmp_path / "copy.h5")
     assert copy.names == tuple("abcdef")

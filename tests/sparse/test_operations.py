@@ -151,6 +151,16 @@ def test_two_sparse_operands(pair, function, data):
         )
 
 
+def test_joins_and_shuffles_keep_the_split_axis_on_many_shards():
+    matrix, order = counts(300, 7), np.random.default_rng(0).integers(-300, 300, 400)
+    x = gd.asarray(matrix, shards=30)
+    joined = np.hstack([x, matrix[:, :2], x.repartition(axis=1)])
+    assert (joined.axis, joined.shard_sizes) == (0, x.shard_sizes)
+    assert_matches(joined, sparse.hstack([matrix, matrix[:, :2], matrix]))
+    assert_matches(x[order], matrix[order])
+    assert_same(x[-11], matrix.toarray()[-11])
+
+
 def index(data, length):
     """An index for NumPy, and the same as it may be given to a DArray."""
     kind = data.draw(st.sampled_from(["slice", "mask", "positions"]))

@@ -5,7 +5,6 @@ import os
 import re
 from base64 import b64decode
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import accumulate
@@ -55,6 +54,22 @@ def _reader(path: str) -> Any:
     )
 
 
+def _from_chunks(reader: Any, groups: Sequence[Any], schema: Any) -> tuple[dict[str, float], set[str]]:
+    """Each column's bytes in a row, and the columns that may have nulls. Floats need no look at the file."""
+    kinds, rows = arrow.kinds_of(schema), max(reader.metadata.num_rows, 1)
+    widths = {name: 8.0 for name, kind in kinds.items() if pa.types.is_floating(kind)}
+    with_nulls, floats = {name for name, kind in kinds.items() if pa.types.is_null(kind)}, set(widths)
+    for j in range(reader.metadata.num_columns if len(floats) < len(kinds) else 0):
+        name = path if (path := reader.schema.column(j).path) in kinds else path.split(".")[0]
+        for chunk in () if name in floats else (group.column(j) for group in groups):
+            widths[name] = (
+                widths.get(name, 0) + max(chunk.total_uncompressed_size, 8 * chunk.num_values) / rows
+            )
+            if not (facts := chunk.statistics) or not facts.has_null_count or facts.null_count:
+                with_nulls.add(name)
+    return widths, with_nulls | floats
+
+
 def _open(path: str, root: str) -> _File:
     with (file := Opened.now(path)).reading():
         reader = _reader(path)
@@ -63,25 +78,18 @@ def _open(path: str, root: str) -> _File:
         index = json.loads(notes.get(b"pandas", "{}")).get("index_columns", [])
         unnamed = [name for name in index if str(name).startswith("__index_level_")]
         schema = arrow.plain_schema(field for field in schema if field.name not in unnamed)
-        arrow.check_distinct(schema.names)
-        known, sizes = set(schema.names), Counter[str]()
-        with_nulls = {field.name for field in schema if pa.types.is_null(field.type)}
-        for chunk in (group.column(j) for group in groups for j in range(group.num_columns)):
-            name = (
-                chunk.path_in_schema if chunk.path_in_schema in known else chunk.path_in_schema.split(".")[0]
-            )
-            sizes[name] += max(chunk.total_uncompressed_size, 8 * chunk.num_values)
-            if not (facts := chunk.statistics) or not facts.has_null_count or facts.null_count:
-                with_nulls.add(name)
+        arrow.check_distinct(known := schema.names)
+        widths, with_nulls = _from_chunks(reader, groups, schema)
     pairs = [folder.partition("=") for folder in os.path.relpath(path, root).split(os.sep)[:-1]]
     folders = {unquote(k): None if v == HIVE_NULL else unquote(v) for k, equals, v in pairs if equals}
-    widths = {name: size / max(stops[-1], 1) for name, size in sizes.items()}
     folders = {name: value for name, value in folders.items() if name not in known}
     return _File(file, schema, stops, widths, with_nulls, folders, notes.get(SCHEMA_KEY))
 
 
 def _with_folder_columns(files: list[_File]) -> list[_File]:
     """Folder names are text, unless their writer kept the type or all are integers in their plain form."""
+    if not any(file.folders for file in files):
+        return files
     kept = files[0].whole_schema
     stated = pa.ipc.read_schema(pa.py_buffer(b64decode(kept))) if kept else pa.schema([])
     types = {field.name: field.type for field in stated}
@@ -130,17 +138,19 @@ class _Cursor:
 class _ParquetRows(Rows, KeepsPlace):
     def __init__(self, schema: Any, file: _File, start: int, stop: int) -> None:
         KeepsPlace.__init__(self)
-        self._fields, self._file = {field.name: field for field in schema}, file
+        self._whole, self._file = schema, file
         self._first, self.length = start, stop - start
         self._schemas: dict[tuple[str, ...], Any] = {}
 
     def read(self, names: Sequence[str], start: int, stop: int) -> Any:
         if (key := tuple(names)) not in self._schemas:
-            self._schemas[key] = pa.schema([self._fields[name] for name in names])
+            every = list(key) == self._whole.names
+            self._schemas[key] = self._whole if every else pa.schema(map(self._whole.field, names))
         schema, file = self._schemas[key], self._file
         if start == stop:
             return schema.empty_table()
-        stored, table = tuple(name for name in names if name not in file.folders), pa.table({})
+        table: Any
+        stored, table = tuple(name for name in names if name not in file.folders) if file.folders else key, {}
         with file.file.reading():
             if stored:
                 cursor = self.take_place(stored) or _Cursor(

@@ -2,14 +2,14 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpudds.bsp.mapping import shard_tasks
 from gpudds.containers.creation import asarray
 from gpudds.containers.darray import DArray
 from gpudds.containers.files.atomic import once, replacing
@@ -19,12 +19,16 @@ from gpudds.containers.files.stored import is_zarr
 from gpudds.containers.lazy import block_rows, blocks, row_bytes
 from gpudds.containers.sparse.array import SparseArray
 from gpudds.containers.tables.dframe import DFrame
+from gpudds.runtime.backend import Task
 from gpudds.runtime.errors import require
 from gpudds.runtime.sparse_tiles import sparse_tiles
 from gpudds.runtime.tiles import as_array
 from gpudds_kernels.arrays import to_host
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".h5ad")
+
+CHUNKS_PER_BLOCK = 4
+"""Zarr chunks are small, since one that two shards share is written last, and is read twice."""
 
 
 class _Outline(NamedTuple):
@@ -33,9 +37,11 @@ class _Outline(NamedTuple):
     attributes: dict[str, Any]
 
 
-def _host_blocks(outline: _Outline, shard: Any, first: int) -> Iterator[tuple[int, np.ndarray]]:
+def _host_blocks(
+    outline: _Outline, shard: Any, first: int, size: int = 0
+) -> Iterator[tuple[int, np.ndarray]]:
     """Blocks, cut at global multiples of their size, with their first rows."""
-    size, length = block_rows(outline), shard.shape[0]
+    size, length = size or block_rows(outline), shard.shape[0]
     for start, stop in blocks(-(first % size), length, size):
         if stop > (start := max(start, 0)):
             yield first + start, np.ascontiguousarray(to_host(as_array(shard[start:stop])), outline.dtype)
@@ -48,17 +54,28 @@ def _start_npy(path: str, outline: _Outline) -> int:
         return file.tell()
 
 
-def _write_npy(path: str, offset: int, outline: _Outline, shard: Any, first: int) -> None:
+def _write_npy(path: str, offset: int, outline: _Outline, starts: Sequence[int], *shards: Any) -> None:
     with open(path, "rb+") as file:
-        for row, block in _host_blocks(outline, shard, first):
-            file.seek(offset + row * row_bytes(outline))
-            file.write(block.reshape(-1).view(np.uint8).data)
+        file.seek(offset + starts[0] * row_bytes(outline))
+        for shard, first in zip(shards, starts, strict=True):
+            for _, block in _host_blocks(outline, shard, first):
+                file.write(block.reshape(-1).view(np.uint8).data)
         file.flush()
         os.fsync(file.fileno())
 
 
+def _holds_more(path: str, key: str) -> bool:
+    """Whether an HDF5 file has anything but the dense array `key`. That must survive a save."""
+    with require("h5py", "io").File(path, "r") as root:
+        return (
+            list(root) != [key]
+            or bool(root.attrs or root.userblock_size)
+            or not hasattr(root.get(key), "dtype")
+        )
+
+
 def _start_hdf5(old: str, path: str, key: str, outline: _Outline, sparse: bool) -> None:
-    if os.path.exists(old):  # The file's other arrays must survive.
+    if os.path.exists(old) and _holds_more(old, key):
         shutil.copyfile(old, path)
     with require("h5py", "io").File(path, "a", libver="latest") as root:
         if key in root:
@@ -78,42 +95,53 @@ def _start_hdf5(old: str, path: str, key: str, outline: _Outline, sparse: bool) 
         node.attrs.update(outline.attributes)
 
 
-def _write_hdf5(path: str, key: str, outline: _Outline, shard: Any, first: int) -> None:
+def _append_sparse(node: Any, shard: Any, first: int) -> None:
+    for row, tile in sparse_tiles(shard, first):
+        stored = int(node["indptr"][row])
+        node["indptr"][row : row + tile.shape[0] + 1] = to_host(tile.indptr) + stored
+        for name in ("data", "indices"):
+            node[name].resize((stored + tile.nnz,))
+            node[name][stored:] = to_host(getattr(tile, name))
+
+
+def _write_hdf5(path: str, key: str, outline: _Outline, starts: Sequence[int], *shards: Any) -> None:
     with require("h5py", "io").File(path, "r+") as root:
         node = root[key]
-        if hasattr(node, "dtype"):
+        for shard, first in zip(shards, starts, strict=True):
+            if not hasattr(node, "dtype"):
+                _append_sparse(node, shard, first)
+                continue
             for row, block in _host_blocks(outline, shard, first):
                 node[row : row + len(block)] = block
-            return
-        for row, tile in sparse_tiles(shard, first):
-            stored = int(node["indptr"][row])
-            node["indptr"][row : row + tile.shape[0] + 1] = to_host(tile.indptr) + stored
-            for name in ("data", "indices"):
-                node[name].resize((stored + tile.nnz,))
-                node[name][stored:] = to_host(getattr(tile, name))
 
 
-def _start_zarr(path: str, outline: _Outline) -> None:
-    chunks = tuple(max(n, 1) for n in (min(block_rows(outline), outline.shape[0]), *outline.shape[1:]))
+def _chunk_rows(outline: _Outline) -> int:
+    return max(min(block_rows(outline) // CHUNKS_PER_BLOCK, outline.shape[0]), 1)
+
+
+def _start_zarr(path: str, outline: _Outline) -> Any:
+    chunks = (_chunk_rows(outline), *(max(n, 1) for n in outline.shape[1:]))
     options = {"shape": outline.shape, "dtype": outline.dtype, "attributes": outline.attributes}
-    require("zarr", "io").create_array(Path(path), chunks=chunks, **options)
+    return require("zarr", "io").create_array(Path(path), chunks=chunks, **options)
 
 
-def _write_zarr(path: str, outline: _Outline, shard: Any, first: int) -> list[tuple[int, np.ndarray]]:
-    """Two workers must not write one chunk, so the blocks that fill only part of one are returned."""
-    array, edges = require("zarr", "io").open_array(Path(path), mode="r+"), []
-    for row, block in _host_blocks(outline, shard, first):
-        if len(block) == block_rows(outline):
-            array[row : row + len(block)] = block
+def _write_chunks(array: Any, pieces: Iterable[tuple[int, np.ndarray]]) -> list[tuple[int, np.ndarray]]:
+    """Two workers must not write one chunk, so the rows that fill only part of one are returned."""
+    size, edges = array.chunks[0], []
+    for _, own in groupby(pieces, lambda piece: piece[0] // size):
+        rows, parts = zip(*own, strict=True)
+        block = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        if len(block) == min(size, array.shape[0] - rows[0] // size * size):
+            array[rows[0] : rows[0] + len(block)] = block
         else:
-            edges.append((row, block))
+            edges.append((rows[0], block))
     return edges
 
 
-def _write_edges(path: str, edges: list[tuple[int, np.ndarray]]) -> None:
-    array = require("zarr", "io").open_array(Path(path), mode="r+")
-    for row, block in edges:
-        array[row : row + len(block)] = block
+def _write_zarr(array: Any, outline: _Outline, starts: Sequence[int], *shards: Any) -> list[Any]:
+    size = _chunk_rows(outline)
+    pieces = (_host_blocks(outline, shard, first, size) for shard, first in zip(shards, starts, strict=True))
+    return _write_chunks(array, chain.from_iterable(pieces))
 
 
 def _zarr_target(path: str, key: str | None) -> str:
@@ -167,18 +195,25 @@ def save(path: str | os.PathLike[str], x: Any, key: str | None = None) -> None:
         once(x.sharded.backend, _refresh_summary, path)
 
 
+def _worker_tasks(x: DArray, write: Callable[..., Any], *arguments: Any) -> list[Task]:
+    """A worker opens the file once, for all its shards."""
+    starts, refs = x.sharded.starts, x.sharded.refs
+    return [
+        Task(owner, partial(write, *arguments, starts[run]), refs[run]) for owner, run in x.sharded.runs()
+    ]
+
+
 def _write(path: str, suffix: str, x: DArray, key: str | None) -> None:
     backend = x.sharded.backend
     outline = _Outline(x.shape, x.dtype, {NAMES_ATTRIBUTE: list(map(str, x.names))} if x.names else {})
     with replacing(backend, once(backend, _zarr_target, path, key) if suffix == ".zarr" else path) as new:
         if suffix == ".npy":
-            offset = once(backend, _start_npy, new, outline)
-            backend.run(shard_tasks(x.sharded, partial(_write_npy, new, offset, outline)))
+            backend.run(_worker_tasks(x, _write_npy, new, once(backend, _start_npy, new, outline), outline))
         elif suffix == ".zarr":
-            once(backend, _start_zarr, new, outline)
-            for edges in backend.run(shard_tasks(x.sharded, partial(_write_zarr, new, outline))):
-                once(backend, _write_edges, new, edges)
+            array = once(backend, _start_zarr, new, outline)
+            if edges := list(chain.from_iterable(backend.run(_worker_tasks(x, _write_zarr, array, outline)))):
+                once(backend, _write_chunks, array, edges)
         else:
             once(backend, _start_hdf5, path, new, key or "X", outline, isinstance(x, SparseArray))
-            for task in shard_tasks(x.sharded, partial(_write_hdf5, new, key or "X", outline)):
+            for task in _worker_tasks(x, _write_hdf5, new, key or "X", outline):
                 backend.run([task])  # HDF5 allows one writer at a time.

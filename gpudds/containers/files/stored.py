@@ -34,6 +34,17 @@ class Stored(ABC):
             return self._read(start, stop).astype(self.dtype, copy=False)
 
 
+def _read_ahead(descriptor: int, start: int, size: int) -> None:
+    """The system's own reading ahead starts afresh each time that a file is opened.
+
+    Advice about pages that are already in memory costs half as much as reading them, so one is tried first.
+    """
+    try:
+        os.preadv(descriptor, [bytearray(1)], start + size, os.RWF_NOWAIT)
+    except OSError:
+        os.posix_fadvise(descriptor, start, size, os.POSIX_FADV_WILLNEED)
+
+
 class Raw(Stored):
     """Plain bytes. They are read, not mapped: a mapped file that shrinks kills the process."""
 
@@ -52,9 +63,8 @@ class Raw(Stored):
                 file.seek(self._offset + (number * self.shape[0] + start) * step)
                 if file.readinto(line.data) != len(line):
                     raise EOFError("it ends early")
-            if not self._fortran and hasattr(os, "posix_fadvise"):
-                # The system's own reading ahead starts afresh each time that the file is opened.
-                os.posix_fadvise(file.fileno(), file.tell() + out.size, out.size, os.POSIX_FADV_WILLNEED)
+            if not self._fortran and hasattr(os, "RWF_NOWAIT"):
+                _read_ahead(file.fileno(), file.tell() + out.size, out.size)
         values = out.reshape(-1).view(self._stored_dtype)
         return values.reshape((stop - start, *self.shape[1:]), order="F" if self._fortran else "C")
 

@@ -11,7 +11,7 @@ from gpudds.bsp.mapping import map_keep, map_merge, shard_tasks
 from gpudds.bsp.running import part_maker
 from gpudds.containers.darray import DArray, Names, checked_axis
 from gpudds.containers.layout import Shards, shard_sizes
-from gpudds.containers.sparse import elementwise, indexing, products, reductions
+from gpudds.containers.sparse import elementwise, indexing, mapping, products, reductions
 from gpudds.containers.sparse import shards as csr_shards
 from gpudds.runtime.caching import cached_property
 from gpudds.runtime.in_step import InStep
@@ -190,22 +190,30 @@ _METHODS = {
 
 
 def concatenate(arrays: Sequence[Any], axis: Any = 0, dtype: Any = None) -> SparseArray:
-    """Join sparse arrays. Along their split axis, only what evens out the workers' shares moves."""
+    """Join sparse arrays. The result is split along the same axis as the first that is sharded."""
     axis = checked_axis(axis, 2)
     if not all(isinstance(x, SparseArray) or csr_shards.is_sparse_matrix(x) for x in arrays):
         raise TypeError("sparse and dense arrays cannot be joined; toarray() makes a sparse one dense")
-    parts = [x if isinstance(x, SparseArray) else from_sparse(x, axis=axis, copy=True) for x in arrays]
+    split = next((x.axis for x in arrays if isinstance(x, SparseArray)), axis)
+    parts = [x if isinstance(x, SparseArray) else from_sparse(x, axis=split, copy=True) for x in arrays]
     if len({x.shape[1 - axis] for x in parts}) != 1:
         raise ValueError(f"the shapes {[x.shape for x in parts]} cannot be joined along axis {axis}")
     dtype = np.concatenate([np.empty(0, x.dtype) for x in parts], dtype=dtype).dtype
-    pieces = [x.repartition(None if x.axis != axis else x.shard_sizes, axis).astype(dtype) for x in parts]
     shape = list(parts[0].shape)
     shape[axis] = sum(x.shape[axis] for x in parts)
     named = [x.names for x in parts if x.names]
     if axis == 0 and len(set(named)) > 1:
         raise ValueError("the arrays' column names differ; select the same columns from each first")
     names = None if len(named) < len(parts) else sum(named, ()) if axis else named[0]
-    return SparseArray(csr_shards.chained([x.sharded for x in pieces]), tuple(shape), dtype, axis, names)
+    if split == axis:
+        pieces = [x.repartition(None if x.axis != axis else x.shard_sizes, axis) for x in parts]
+        sharded = csr_shards.chained([x.astype(dtype).sharded for x in pieces])
+    else:
+        csr_shards.check_width(shape[axis])
+        sizes = next(x.shard_sizes for x in arrays if isinstance(x, SparseArray))
+        aligned = [x.repartition(sizes, split).astype(dtype).sharded for x in parts]
+        sharded = mapping.zip_keep(csr_shards.joined_columns, *aligned)
+    return SparseArray(sharded, tuple(shape), dtype, split, names)
 
 
 @part_maker.register

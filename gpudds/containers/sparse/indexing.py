@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from gpudds.bsp.mapping import shard_tasks
 from gpudds.containers import layout
 from gpudds.containers.darray import DArray, Names
 from gpudds.containers.frames import check_columns_exist
+from gpudds.containers.lazy import overlaps
 from gpudds.containers.sparse import mapping
 from gpudds.containers.sparse.shards import check_width, stacked
 from gpudds.runtime.backend import Task
@@ -17,7 +19,7 @@ from gpudds.runtime.sharded import Sharded
 from gpudds.runtime.sparse_tiles import as_csr, sparse_tiles
 from gpudds_kernels.arrays import is_cuda, to_host
 from gpudds_kernels.csr import Csr
-from gpudds_kernels.sparse_operations import take_columns, take_rows
+from gpudds_kernels.sparse_operations import expanded, take_columns, take_rows
 
 
 def _pair(key: Any) -> list[Any]:
@@ -61,9 +63,12 @@ def _positions(index: Any, length: int, axis: int) -> Any:
             raise IndexError(f"the mask has shape {index.shape}, but axis {axis} has length {length}")
         return index if isinstance(index, DArray) else np.flatnonzero(index)
     positions = mapping.gathered(index).reshape(-1)
-    if (outside := (positions < -length) | (positions >= length)).any():
-        raise IndexError(f"index {positions[outside][0]} is out of bounds for axis {axis} with size {length}")
-    return positions.astype(np.int64) % max(length, 1)
+    least, most = int(positions.min(initial=0)), int(positions.max(initial=0))
+    if len(positions) and (least < -length or most >= length):
+        outside = least if least < -length else most
+        raise IndexError(f"index {outside} is out of bounds for axis {axis} with size {length}")
+    positions = positions.astype(np.int64, copy=False)
+    return positions % length if least < 0 else positions
 
 
 def _run_of_rows(rows: slice, shard: Any) -> Csr:
@@ -75,6 +80,8 @@ def _tile_by_tile(shard: Any, pieces: list[Csr], columns: int) -> Csr:
 
 
 def _sorted_rows(rows: np.ndarray, shard: Any) -> Csr:
+    if isinstance(shard, Csr):
+        return take_rows(as_csr(shard), rows)
     pieces = [
         take_rows(tile, rows[slice(*np.searchsorted(rows, [first, first + len(tile)]))] - first)
         for first, tile in sparse_tiles(shard)
@@ -100,12 +107,47 @@ def _reordered(order: np.ndarray, *pieces: Csr) -> Csr:
     return take_rows(stacked(*pieces), order)
 
 
+def _any_rows(rows: np.ndarray, *shards: Any) -> Csr:
+    """Positions in any order, in neighbouring shards. Those in files are read once."""
+    if all(isinstance(shard, Csr) for shard in shards):
+        return take_rows(stacked(*shards), rows)
+    distinct, order = np.unique(rows, return_inverse=True)
+    starts = np.cumsum([0, *(shard.shape[0] for shard in shards[:-1])])
+    shares = np.split(distinct, distinct.searchsorted(starts[1:]))
+    return _reordered(
+        order, *(_sorted_rows(r - a, s) for r, a, s in zip(shares, starts, shards, strict=True))
+    )
+
+
+def _shuffled(sharded: Sharded, rows: np.ndarray) -> Sharded:
+    """A shard for each worker, which gets a piece from each of the others."""
+    backend, starts, runs = sharded.backend, sharded.starts, list(sharded.runs())
+    sizes, takes, orders = layout.shard_sizes(len(runs), len(rows), 0, backend.workers), [], []
+    for span in layout.spans(sizes):
+        wanted, order, first = rows[span], np.empty(span.stop - span.start, np.int64), 0
+        for owner, run in runs:
+            start = starts[run.start]
+            places = np.flatnonzero((wanted >= start) & (wanted < start + sum(sharded.sizes[run])))
+            takes.append(Task(owner, partial(_any_rows, wanted.take(places) - start), sharded.refs[run]))
+            order[places] = np.arange(first, first := first + len(places))
+        orders.append(order)
+    pieces, owners = backend.keep(takes), tuple(owner for owner, _ in runs)
+    if len(runs) > 1:
+        groups = zip(owners, orders, layout.spans([len(runs)] * len(runs)), strict=True)
+        pieces = backend.keep(
+            [Task(owner, partial(_reordered, order), pieces[g]) for owner, order, g in groups]
+        )
+    return Sharded(backend, pieces, sizes, owners)
+
+
 def _cuts(sharded: Sharded, rows: np.ndarray | slice) -> tuple[list[Task], tuple[int, ...]]:
     """For a run or sorted positions: a task that takes each shard's share, and the shares' lengths."""
     tasks, sizes = [], []
     for owner, ref, span in zip(sharded.owners, sharded.refs, layout.spans(sharded.sizes), strict=True):
         if isinstance(rows, slice):
-            start, stop = (np.clip([rows.start, rows.stop], span.start, span.stop) - span.start).tolist()
+            start, stop = (
+                min(max(end, span.start), span.stop) - span.start for end in (rows.start, rows.stop)
+            )
             tasks.append(Task(owner, partial(_run_of_rows, slice(start, stop)), (ref,)))
         else:
             start, stop = np.searchsorted(rows, [span.start, span.stop]).tolist()
@@ -123,21 +165,24 @@ def _rows(sharded: Sharded, rows: Any) -> Sharded:
     if isinstance(rows, slice) or (rows[1:] >= rows[:-1]).all():
         tasks, sizes = _cuts(sharded, rows)
         return replace(sharded, refs=backend.keep(tasks), sizes=sizes)
-    count = len(sharded.sizes)
-    sizes = layout.shard_sizes(count, len(rows), 0, backend.workers)
-    wanted = [np.unique(rows[span], return_inverse=True) for span in layout.spans(sizes)]
-    pieces = backend.keep([task for distinct, _ in wanted for task in _cuts(sharded, distinct)[0]])
-    joins = [
-        Task(owner, partial(_reordered, order), pieces[k * count : (k + 1) * count])
-        for k, (owner, (_, order)) in enumerate(zip(sharded.owners, wanted, strict=True))
-    ]
-    return replace(sharded, refs=backend.keep(joins), sizes=sizes)
+    return _shuffled(sharded, rows)
 
 
 def _listed(positions: Any) -> np.ndarray:
     if isinstance(positions, slice):
         return np.arange(positions.start, positions.stop)
     return np.flatnonzero(positions.collect()) if isinstance(positions, DArray) else positions
+
+
+def _dense_row(row: int, shard: Any) -> np.ndarray:
+    return to_host(expanded(as_csr(shard, slice(row, row + 1))))[0]
+
+
+def _one_row(sharded: Sharded, row: int) -> np.ndarray:
+    [(number, start, _)] = overlaps(list(accumulate(sharded.sizes)), row, row + 1)
+    return sharded.backend.run(
+        [Task(sharded.owners[number], partial(_dense_row, start), (sharded.refs[number],))]
+    )[0]
 
 
 def select(x: Any, key: Any) -> Any:
@@ -155,6 +200,8 @@ def select(x: Any, key: Any) -> Any:
         isinstance(each, slice) and each == slice(0, n) for each, n in zip(positions, x.shape, strict=True)
     ]
     along, across = x.axis, 1 - x.axis
+    if ndims[along] == 0 and whole[across]:
+        return _one_row(x.sharded, int(positions[along][0]))
     sharded, width = x.sharded if whole[along] else _rows(x.sharded, positions[along]), x.shape[across]
     if not whole[across]:
         positions[across] = columns = _listed(positions[across])

@@ -113,10 +113,19 @@ def count_nonzero(x: DArray, axis: Any = None, *, keepdims: bool = False) -> Any
     return _fold(x, summaries.NON_ZEROS, _checked(x, axis)[0], np.int64, keepdims)
 
 
+def _tile_extreme(merge: np.ufunc, tile: Csr) -> Any:
+    zero = tile.dtype.type(0)
+    found = to_host(tile.data.max() if merge is np.maximum else tile.data.min()) if tile.nnz else zero
+    return merge(found, zero) if tile.nnz < len(tile) * tile.shape[1] else found
+
+
 def _extreme(x: DArray, fold: summaries.Fold, axis: Any, keepdims: bool) -> Any:
     axis, n = _checked(x, axis)
     if not n:
         raise ValueError(f"there is no {fold.merge.__name__} of no values: the shape is {x.shape}")
+    if axis is None:
+        found = merge_all_tiles(x.sharded, partial(_tile_extreme, fold.merge), fold.merge)
+        return _small(found, _unchanged, x.dtype, None, keepdims)
     return _fold(x, fold, axis, x.dtype, keepdims)
 
 

@@ -1,6 +1,6 @@
 """Check a caller's sparse matrix, cut it into shards, and move those between layouts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ from gpudds.runtime.sparse_tiles import as_csr
 from gpudds.runtime.worker import current_device
 from gpudds_kernels.arrays import KERNEL_DTYPES, activated, device_of, is_cuda
 from gpudds_kernels.csr import MOST_COLUMNS, Csr
-from gpudds_kernels.sparse_operations import canonical, take_columns, transposed, viewed
+from gpudds_kernels.sparse_operations import canonical, side_by_side, transposed, viewed
 
 
 def is_sparse_matrix(data: Any) -> bool:
@@ -69,18 +69,31 @@ def stacked(*shards: Any) -> Csr:
     return Csr.stacked([as_csr(shard) for shard in shards])
 
 
+def by_worker(sharded: Sharded, function: Callable[..., Csr]) -> Sharded:
+    """One shard for each worker's run: `function` of that run's shards."""
+    owners, runs = zip(*sharded.runs(), strict=True)
+    tasks = [Task(owner, function, sharded.refs[run]) for owner, run in zip(owners, runs, strict=True)]
+    sizes = tuple(sum(sharded.sizes[run]) for run in runs)
+    return Sharded(sharded.backend, sharded.backend.keep(tasks), sizes, owners)
+
+
 def _cut(where: tuple[slice, ...], shard: Any) -> Csr:
-    rows = as_csr(shard, where[0])
-    return rows if len(where) == 1 else take_columns(rows, np.arange(*where[1].indices(rows.shape[1])))
+    return as_csr(shard, where[-1])
 
 
-def _join_turned(*pieces: Csr) -> Csr:
-    return transposed(stacked(*pieces))
+def _turned(*shards: Any) -> Csr:
+    return transposed(stacked(*shards))
+
+
+def joined_columns(*shards: Any) -> Csr:
+    return side_by_side([as_csr(shard) for shard in shards])
 
 
 def reshard(sharded: Sharded, sizes: tuple[int, ...], *, turn: bool = False) -> Sharded:
     """The same rows in shards of `sizes`, or with `turn` the rows of the transpose."""
-    return layout.reshard(sharded, 0, int(turn), sizes, cut=_cut, join=_join_turned if turn else stacked)
+    if turn:  # A run of each worker's transpose is then a view.
+        return layout.reshard(by_worker(sharded, _turned), 0, 1, sizes, cut=_cut, join=joined_columns)
+    return layout.reshard(sharded, 0, 0, sizes, cut=_cut, join=stacked)
 
 
 def chained(parts: Sequence[Sharded]) -> Sharded:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpudds.containers.frames import as_table, is_frame, is_one_block, is_pandas, is_plain
+from gpudds.containers.frames import as_table, is_frame, is_one_block, is_pandas, is_plain, pandas_columns
 from gpudds.runtime.errors import require
 from gpudds_kernels.arrays import is_cuda, to_host
 
@@ -138,6 +138,8 @@ def common_schema(
 
     With `widen`, a column that is int64 in some and float64 in others is float64.
     """
+    if all(schema.equals(schemas[0]) for schema in schemas[1:]):
+        return pa.schema(kinds_of(schemas[0]))
     types = {field.name: (field.type, labels[0]) for field in schemas[0]}
     for schema, label in zip(schemas, labels, strict=True):
         if odd := set(schema.names) ^ set(types):
@@ -164,6 +166,8 @@ def _of_one_type(name: str, values: Any) -> Any:
 
 def to_column(name: str, values: Any) -> Any:
     """An Arrow column. A matrix becomes a column of lists."""
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype.isnative:
+        return _of_one_type(name, values)
     if is_frame(values):
         table = to_table(values)[0]
         if table.num_columns != 1:
@@ -255,14 +259,26 @@ def to_table(data: Any) -> tuple[Any, str]:
     return conformed(table, plain_schema(schema)), library
 
 
+def _is_matrix(columns: Sequence[Any]) -> bool:
+    """Whether all are integers or floats of one type, with no nulls."""
+    kind = columns[0].type
+    plain = pa.types.is_floating(kind) or pa.types.is_integer(kind)
+    return plain and all(column.type.id == kind.id and not column.null_count for column in columns)
+
+
 def from_table(table: Any, library: str) -> Any:
     if library == "pyarrow":
         return table
     if library == "polars":
         return require("polars", "dev").from_arrow(table)
     pandas = require("pandas", "io")
-    frame = table.to_pandas(use_threads=table.num_rows * table.num_columns >= LEAST_THREADED_VALUES)
-    for name, column in zip(table.column_names, table.columns, strict=True):
+    small, columns = table.num_rows * table.num_columns < LEAST_THREADED_VALUES, table.columns
+    if small and len(table) and _is_matrix(columns):  # Arrow's own conversion is slow for each column.
+        (batch,) = table.combine_chunks().to_batches()
+        values = np.array(batch.to_tensor(row_major=False).to_numpy())
+        return pandas.DataFrame(values, columns=pandas_columns(table.column_names), copy=False)
+    frame = table.to_pandas(use_threads=not small)
+    for name, column in zip(table.column_names, columns, strict=True):
         # By default these would become floats, which cannot hold 64-bit ids.
         if column.null_count and (pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)):
             nullable = pandas.array(np.empty(0, column.type.to_pandas_dtype())).dtype

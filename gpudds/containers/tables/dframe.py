@@ -2,62 +2,26 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
-from itertools import accumulate
 from typing import Any, NoReturn
 
 import numpy as np
 
-from gpudds.bsp.mapping import map_keep, shard_tasks
 from gpudds.bsp.running import part_maker
 from gpudds.containers.creation import asarray
 from gpudds.containers.darray import DArray
 from gpudds.containers.display import html_summary, text_summary
 from gpudds.containers.frames import check_columns_exist
 from gpudds.containers.layout import Shards, shard_sizes, spans
-from gpudds.containers.lazy import overlaps
-from gpudds.containers.pieces import HasParts, on_each, placed, recut, within
+from gpudds.containers.pieces import HasParts, recut
 from gpudds.containers.tables import arrow, conditions, groupby, numbers, summaries
+from gpudds.containers.tables import shards as row_shards
 from gpudds.containers.tables.arrow import Kinds, pa, pc
-from gpudds.containers.tables.rows import Held, Rows, cut_rows, filtered, join_rows, renamed, with_column
+from gpudds.containers.tables.rows import Rows, cut_rows, join_rows
 from gpudds.runtime.arguments import checked_integer
-from gpudds.runtime.backend import Task
 from gpudds.runtime.caching import cached_property
 from gpudds.runtime.selection import current_backend
 from gpudds.runtime.sharded import Distributed, Sharded
-from gpudds.runtime.tiles import as_array
-from gpudds_kernels.arrays import to_host
-
-
-def _held(names: Sequence[str], rows: Rows, first: int) -> Held:
-    return Held(rows.whole(names))
-
-
-def _run(names: Sequence[str], start: int, stop: int, rows: Rows) -> Held:
-    return Held(rows.cut(names, start, stop).whole(names))
-
-
-def _length(rows: Rows) -> int:
-    return rows.length
-
-
-def _filtered(names: Sequence[str], rows: Rows, mask: Any) -> Rows:
-    return filtered(names, rows, to_host(as_array(mask)))
-
-
-def _passing(names: Sequence[str], test: conditions.Test, rows: Rows, first: int) -> Rows:
-    return filtered(names, rows, test(rows))
-
-
-def _assigned(names: Sequence[str], name: str, own_name: str, rows: Rows, values: Any) -> Rows:
-    if not isinstance(values, Rows):
-        values = Held(pa.Table.from_arrays([arrow.plain_column(name, as_array(values))], [own_name]))
-    return with_column(names, rows, name, values, own_name)
-
-
-def _split(names: Sequence[str], shard: Any, first: int) -> Held:
-    return Held(pa.Table.from_arrays(arrow.matrix_columns(to_host(as_array(shard))), names))
 
 
 class DFrame(HasParts, Distributed):
@@ -110,7 +74,7 @@ class DFrame(HasParts, Distributed):
     def rename(self, columns: Mapping[str, str]) -> "DFrame":
         self._checked(columns)
         arrow.check_distinct(names := [str(columns.get(name, name)) for name in self.names])
-        sharded = map_keep(self.sharded, partial(renamed, self.names, names))
+        sharded = row_shards.with_names(self.sharded, self.names, names)
         return self._like(sharded, dict(zip(names, self._kinds.values(), strict=True)))
 
     def __getitem__(self, key: Any) -> Any:
@@ -123,7 +87,7 @@ class DFrame(HasParts, Distributed):
                 return numbers.numeric_view(self.sharded, self._kinds, [key], exact=True, vector=True)
             return DColumn(self.sharded, {key: kind}, self.library)
         if isinstance(key, slice):
-            return self._slice(key)
+            return self._like(row_shards.sliced(self.sharded, self._checked(None), key))
         if isinstance(key, list | tuple) and all(isinstance(name, str) for name in key):
             return self.select(key)
         return self.filter(key)
@@ -134,18 +98,6 @@ class DFrame(HasParts, Distributed):
     def __iter__(self) -> NoReturn:
         raise TypeError("a DFrame cannot be iterated; use its names, its parts() or collect()")
 
-    def _slice(self, key: slice) -> "DFrame":
-        """No row changes its worker."""
-        (own := self.sharded).check_current()
-        wanted = within(own.sizes, key)
-        sizes, tasks = tuple(span.stop - span.start for span in wanted), []
-        for span, size, first, owner, ref in zip(
-            wanted, sizes, own.starts, own.owners, own.refs, strict=True
-        ):
-            start = span.start - first if size else 0
-            tasks.append(Task(owner, partial(cut_rows, self.names, start, start + size), (ref,)))
-        return self._like(replace(own, refs=own.backend.keep(tasks), sizes=sizes))
-
     def repartition(self, shards: Shards = None) -> "DFrame":
         """The same rows in other shards: a count, or each one's length. Rows in files stay there."""
         sizes = shard_sizes(shards, len(self), len(self) * len(self.names), self.sharded.backend.workers)
@@ -154,16 +106,14 @@ class DFrame(HasParts, Distributed):
             return self
         return self._like(recut(self.sharded, spans(sizes), partial(cut_rows, self.names), join_rows))
 
-    def _beside(self, what: str, values: Any, combine: Callable[..., Rows]) -> Sharded:
+    def _aligned(self, what: str, values: Any) -> Sharded:
         if len(values) != len(self):
             raise ValueError(f"{what} has {len(values)} rows, but the frame has {len(self)}")
-        sizes, own = self.shard_sizes, self.sharded
-        other = values
-        if values.axis or values.shard_sizes != sizes:
-            other = values.repartition(sizes) if isinstance(values, DFrame) else values.repartition(sizes, 0)
-        other.sharded.check_current()
-        pairs = zip(own.owners, own.refs, other.sharded.refs, strict=True)
-        return replace(own, refs=own.backend.keep([Task(owner, combine, refs) for owner, *refs in pairs]))
+        if values.axis:
+            return values.repartition(self.shard_sizes, 0).sharded
+        return (
+            values if values.shard_sizes == self.shard_sizes else values.repartition(self.shard_sizes)
+        ).sharded
 
     def filter(self, condition: Any) -> "DFrame":
         """The rows where a condition holds, each on the worker where it was. Rows in files stay there.
@@ -179,13 +129,10 @@ class DFrame(HasParts, Distributed):
         mask = condition if isinstance(condition, DArray) or np.isscalar(condition) else asarray(condition)
         if not isinstance(mask, DArray) or mask.dtype != bool or mask.ndim != 1:
             raise TypeError(f"a filter must be a boolean vector or a condition on columns, not {mask!r}")
-        return self._counted(self._beside("the filter", mask, partial(_filtered, self.names)))
+        return self._like(row_shards.masked(self.sharded, self.names, self._aligned("the filter", mask)))
 
     def _passing(self, test: conditions.Test) -> "DFrame":
-        return self._counted(map_keep(self.sharded, partial(_passing, self.names, test)))
-
-    def _counted(self, kept: Sharded) -> "DFrame":
-        return self._like(replace(kept, sizes=tuple(on_each(kept.backend, kept.refs, kept.owners, _length))))
+        return self._like(row_shards.passing(self.sharded, self.names, test))
 
     def dropna(self, columns: str | Sequence[str] | None = None) -> "DFrame":
         """The rows that have no null or NaN in those columns, or in any."""
@@ -205,20 +152,18 @@ class DFrame(HasParts, Distributed):
             elif len(own := dict(values._kinds)) != 1:
                 raise ValueError(f"column {name!r} must be one column, not a frame of {len(own)}")
             [(own_name, kind)] = own.items()
-            sharded = frame._beside(
-                f"column {name!r}", values, partial(_assigned, frame.names, name, own_name)
-            )
+            aligned = frame._aligned(f"column {name!r}", values)
+            sharded = row_shards.assigned(frame.sharded, frame.names, name, aligned, own_name)
             frame = DFrame(sharded, {**frame._kinds, name: kind}, self.library)
         return frame
 
     def persist(self) -> "DFrame":
         """The same frame, with any rows that are still in files read into their workers' memory."""
-        return self._like(map_keep(self.sharded, partial(_held, self._checked(None))))
+        return self._like(row_shards.persisted(self.sharded, self._checked(None)))
 
     def to_arrow(self) -> Any:
         """Gather the whole frame into an Arrow table."""
-        pieces = self.sharded.backend.run(shard_tasks(self.sharded, partial(_held, self.names)))
-        return pa.concat_tables([piece.table for piece in pieces])
+        return row_shards.gathered(self.sharded, self.names, 0, len(self))
 
     def to_pandas(self) -> Any:
         return arrow.from_table(self.to_arrow(), "pandas")
@@ -235,11 +180,9 @@ class DFrame(HasParts, Distributed):
         return self._collected(max(len(self) - checked_integer("n", n, 0), 0), len(self))
 
     def _collected(self, start: int, stop: int) -> Any:
-        """Only the shards that have some of those rows are asked."""
-        (own := self.sharded).check_current()
-        runs = list(overlaps(list(accumulate(own.sizes)), start, stop)) or [(0, 0, 0)]
-        tasks = [Task(own.owners[k], partial(_run, self.names, a, b), (own.refs[k],)) for k, a, b in runs]
-        return arrow.from_table(join_rows(*own.backend.run(tasks)).whole(self.names), self.library)
+        return arrow.from_table(
+            row_shards.gathered(self.sharded, self._checked(None), start, stop), self.library
+        )
 
     def numeric_view(self, columns: Sequence[Any] | None = None) -> DArray:
         """Columns as the algorithms read them: converted a tile at a time, and rounded as need be."""
@@ -344,7 +287,7 @@ def _by_rows(leader: Any) -> Sharded:
 def _of_matrix(x: DArray) -> DFrame:
     arrow.check_distinct(names := list(map(str, x.names or range(x.shape[1]))))
     kind = arrow.plain_column(names[0], np.empty(0, x.dtype)).type
-    return DFrame(map_keep(_by_rows(x), partial(_split, names)), dict.fromkeys(names, kind))
+    return DFrame(row_shards.of_matrix(_by_rows(x), names), dict.fromkeys(names, kind))
 
 
 def _of_distributed(columns: Mapping[Any, Any], leader: Any) -> DFrame:
@@ -356,8 +299,7 @@ def of_table(library: str, shards: Shards, table: Any) -> DFrame:
     """A frame of an Arrow table whose types are plain."""
     backend = current_backend()
     sizes = shard_sizes(shards, table.num_rows, table.num_rows * table.num_columns, backend.workers)
-    pieces = [table] if len(sizes) == 1 else [table.slice(s.start, s.stop - s.start) for s in spans(sizes)]
-    return DFrame(placed(backend, list(map(Held, pieces)), sizes), table.schema, library)
+    return DFrame(row_shards.of_table(backend, table, sizes), table.schema, library)
 
 
 def dframe(table: Any, shards: Shards = None) -> DFrame:

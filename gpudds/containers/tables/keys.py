@@ -82,6 +82,25 @@ def _key(column: Any) -> Any:
     return one_array(column)
 
 
+def _order(array: Any) -> np.ndarray:
+    """The positions of distinct values, sorted. NumPy's sort is several times as fast as Arrow's."""
+    if array.type.id in plain_dtypes() and not array.null_count:
+        return array.to_numpy().argsort()
+    return pc.array_sort_indices(array).to_numpy().view(np.int64)
+
+
+def key_order(keys: Sequence[Any]) -> np.ndarray:
+    """The positions of distinct groups in the order of their keys, with the missing ones last."""
+    if len(keys) == 1 or not len(keys[0]):
+        return _order(keys[0])
+    ranks = []
+    for array in keys:  # Only a key's distinct values are compared.
+        groups = _of_key(array)
+        own = _order(array.take(groups.examples)).argsort()
+        ranks.append(own.astype(np.min_scalar_type(len(own))).take(groups.codes))
+    return np.lexsort(ranks[::-1])
+
+
 def grouped_by(columns: Sequence[Any]) -> tuple[Groups, list[Any]]:
     """The groups, in any order, and their keys. The missing values of a key are equal."""
     arrays = list(map(_key, columns))

@@ -11,6 +11,7 @@ from gpudds.containers import lazy
 from gpudds.containers.lazy import blocks, overlaps
 from gpudds.containers.tables.arrow import pa
 from gpudds.containers.tables.vectors import LEAST_GATHERED_VALUES, Vectors
+from gpudds.runtime.caching import cached_property
 
 MASK_BLOCK = 1 << 16
 
@@ -45,7 +46,7 @@ class Rows(ABC):
 
     def held(self, names: Sequence[str]) -> Iterator[tuple[int, "Held"]]:
         """`batches`, for work that copies no more than a column at a time. A batch may have other columns."""
-        return ((start, Held(batch)) for start, batch in self.batches(names))
+        return ((start, Held(batch.combine_chunks())) for start, batch in self.batches(names))
 
     def whole(self, names: Sequence[str]) -> Any:
         if not self.on_disk or not self.length:
@@ -67,9 +68,16 @@ class Held(Rows):
         self.table, self.length = table, table.num_rows
         self._vectors: dict[tuple[str, ...], Vectors] = {}
 
+    @cached_property
+    def _names(self) -> tuple[str, ...]:
+        return tuple(self.table.column_names)
+
     def read(self, names: Sequence[str], start: int, stop: int) -> Any:
-        table = self.table if self.table.column_names == list(names) else self.table.select(names)
+        table = self.table if self._has_only(names) else self.table.select(names)
         return table if stop - start == self.length else table.slice(start, stop - start)
+
+    def _has_only(self, names: Sequence[str]) -> bool:
+        return len(names) == self.table.num_columns and tuple(names) == self._names
 
     def vectors(self, names: Sequence[str]) -> Vectors:
         if (found := self._vectors.get(key := tuple(names))) is None:
@@ -86,7 +94,7 @@ class Held(Rows):
         return self.table.select(names).nbytes / max(self.length, 1)
 
     def batch_rows(self, names: Sequence[str]) -> int:
-        small = self.table.get_total_buffer_size() <= lazy.BLOCK_BYTES  # That is quicker to find out.
+        small = self.whole(names).get_total_buffer_size() <= lazy.BLOCK_BYTES  # That is quicker to find out.
         return max(self.length, 1) if small else super().batch_rows(names)
 
     def may_have_nulls(self, name: str) -> bool:
@@ -205,7 +213,7 @@ def filtered(names: Sequence[str], rows: Rows, mask: np.ndarray) -> Rows:
     if not isinstance(rows, Held):
         return Masked(rows, mask)
     if rows.length * len(names) < LEAST_GATHERED_VALUES:
-        return Held(rows.whole(names).filter(mask))
+        return Held(rows.whole(names).filter(pa.array(mask)))
     return Held(rows.vectors(names).filtered(mask))
 
 

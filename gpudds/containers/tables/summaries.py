@@ -11,6 +11,7 @@ from gpudds.containers.frames import check_columns_exist
 from gpudds.containers.grouping import grouped
 from gpudds.containers.tables import arrow
 from gpudds.containers.tables.arrow import Kinds, pa, pc
+from gpudds.containers.tables.keys import key_order
 from gpudds.containers.tables.rows import Held, chained
 from gpudds.containers.tables.totals import Job, Plan, batch_totals, means, merge, shard_totals
 from gpudds.containers.tables.vectors import plain_dtypes
@@ -143,15 +144,8 @@ def having(function: str, kinds: Kinds, skipped: Sequence[str] = ()) -> list[str
     return names
 
 
-def _key_order(keys: Sequence[Any]) -> Any:
-    if len(keys) == 1:
-        return pc.array_sort_indices(keys[0])
-    names = list(map(str, range(len(keys))))
-    return pc.sort_indices(pa.record_batch(keys, names), [(name, "ascending") for name in names])
-
-
-def _in_order(order: Any, found: Any) -> Any:
-    return found.take(order.to_numpy().view(np.int64), -1) if type(found) is np.ndarray else found.take(order)
+def _in_order(order: np.ndarray, found: Any) -> Any:
+    return found.take(order, -1) if type(found) is np.ndarray else found.take(order)
 
 
 def by_group(
@@ -160,7 +154,7 @@ def by_group(
     """The keys in order, and by function and column each summary that is `wanted`, as Arrow arrays."""
     requests = list(_requests(kinds, wanted))
     totals, found = _totals(sharded, kinds, keys, requests)
-    order = _key_order(totals.keys)
+    order = key_order(totals.keys)
     ordered = partial(_in_order, order)
     sizes, results = ordered(totals.sizes), dict[str, dict[str, Any]]()
     for request, own in zip(requests, found, strict=True):

@@ -94,9 +94,8 @@ def sums(columns: Columns, codes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 
 @register_jitable(forceinline=True)
-def _widen(least: Any, most: Any, slot: Any, value: Any) -> None:
-    least[slot] = value if value < least[slot] else least[slot]
-    most[slot] = value if value > most[slot] else most[slot]
+def _widened(least: Any, most: Any, value: Any) -> tuple[Any, Any]:
+    return value if value < least else least, value if value > most else most
 
 
 @kernel(*_GROUPED, writes("u1", 3))
@@ -105,10 +104,17 @@ def _ranges(like: Any, addresses: Any, rows: int, codes: Any, out: Any) -> None:
         values = _pointer(like, addresses[j])
         least, most = _pointer(like, out[j, 0].ctypes.data), _pointer(like, out[j, 1].ctypes.data)
         for i in range(len(codes)):
-            _widen(least, most, np.uint32(codes[i]), values[i])
-        for start in range(len(codes), rows, LANES):
-            for lane in range(min(LANES, rows - start)):
-                _widen(least, most, lane, values[start + lane])
+            group = np.uint32(codes[i])
+            least[group], most[group] = _widened(least[group], most[group], values[i])
+        steps = (rows - len(codes)) // (4 * LANES)
+        for step in range(steps):
+            for lane in range(LANES):
+                low, high = least[lane], most[lane]
+                for k in range(4):
+                    low, high = _widened(low, high, values[(4 * step + k) * LANES + lane])
+                least[lane], most[lane] = low, high
+        for i in range(len(codes) + 4 * LANES * steps, rows):
+            least[0], most[0] = _widened(least[0], most[0], values[i])
 
 
 def no_range(dtype: np.dtype) -> tuple[Any, Any]:
