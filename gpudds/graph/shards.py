@@ -53,7 +53,6 @@ class Graph(Distributed):
             own = np.arange(self.order) if self.labels is None else self.labels
             check_aligned(f"{name} and the graph", labels, own)
         if isinstance(x, DArray):
-            x.sharded.check_current()
             if x.sharded.backend is home.backend:
                 if (x.axis, x.shard_sizes, x.sharded.owners) == (0, home.sizes, home.owners):
                     return x
