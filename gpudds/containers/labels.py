@@ -10,6 +10,7 @@ import numpy as np
 from gpudds.bsp.mapping import map_keep, shard_tasks
 from gpudds.containers.frames import as_table, is_frame
 from gpudds.containers.layout import reshard
+from gpudds.containers.zipping import zip_tasks
 from gpudds.runtime.backend import Task
 from gpudds.runtime.selection import inline_backend
 from gpudds.runtime.sharded import Sharded
@@ -143,6 +144,5 @@ def _together(*shards: Any) -> tuple[Any, ...]:
 
 def zipped(first: Sharded, *codes: Sharded) -> Sharded:
     """Shards that are tuples: a shard of `first`, then the codes of the same rows."""
-    columns = [first.refs, *(beside(each, first).refs for each in codes)]
-    tasks = [Task(owner, _together, refs) for owner, *refs in zip(first.owners, *columns, strict=True)]
+    tasks = zip_tasks(_together, first, *(beside(each, first) for each in codes))
     return replace(first, refs=first.backend.keep(tasks))

@@ -67,7 +67,7 @@ def _first_non_finite(shard: Any, first_row: int) -> tuple[int, int, float] | No
     return None
 
 
-def _first_found(a: Any, b: Any) -> Any:
+def first_found(a: Any, b: Any) -> Any:
     return a or b
 
 
@@ -133,7 +133,7 @@ class Observations:
 
     def check_finite(self) -> None:
         """Raise for the first NaN or infinity. It takes a pass, so call it once a sum has shown one."""
-        if found := map_merge(self.sharded, _first_non_finite, _first_found):
+        if found := map_merge(self.sharded, _first_non_finite, first_found):
             row, column, value = found
             what = "a missing value (NaN)" if np.isnan(value) else f"an infinite value ({value})"
             raise ValueError(f"the data has {what} at {describe_place((row, column), self.names)}")

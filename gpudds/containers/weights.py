@@ -15,8 +15,8 @@ from gpudds.containers.conversion import local_data
 from gpudds.containers.darray import DArray
 from gpudds.containers.dask_arrays import is_dask_array
 from gpudds.containers.grouping import grouped
-from gpudds.containers.observations import Observations, observations
-from gpudds.runtime.backend import Task
+from gpudds.containers.observations import Observations, first_found, observations
+from gpudds.containers.zipping import zip_tasks
 from gpudds.runtime.sharded import Sharded
 from gpudds.runtime.tiles import as_array, tiles
 from gpudds.runtime.worker import make_resident
@@ -51,10 +51,6 @@ def _first_bad(missing_allowed: bool, shard: Any, first_row: int) -> tuple[int, 
     return None
 
 
-def _first(a: Any, b: Any) -> Any:
-    return a or b
-
-
 def _total(shard: Any, first_row: int) -> float:
     with np.errstate(over="ignore"):
         return sum(float(tile.sum(dtype=np.float64)) for _, tile in tiles(shard))
@@ -65,7 +61,7 @@ def checked_weights(rows: Observations, weights: Any, *, missing_allowed: bool =
     column = aligned(rows, weights, "weights")
     if column.p != 1:
         raise ValueError(f"weights must be one number for each row, not {column.p}")
-    if found := map_merge(column.sharded, partial(_first_bad, missing_allowed), _first):
+    if found := map_merge(column.sharded, partial(_first_bad, missing_allowed), first_found):
         raise ValueError(f"weights must be finite and at least 0, but row {found[0]} has {found[1]}")
     return column
 
@@ -80,8 +76,7 @@ def with_weights(rows: Observations, weights: Observations) -> Observations:
 
 def map_pairs(function: Callable[[Any, Any], Any], first: Sharded, second: Sharded) -> Sharded:
     """New shards, `function` of each pair of shards that hold the same rows."""
-    pairs = zip(first.owners, first.refs, second.refs, strict=True)
-    return replace(first, refs=first.backend.keep([Task(owner, function, refs) for owner, *refs in pairs]))
+    return replace(first, refs=first.backend.keep(zip_tasks(function, first, second)))
 
 
 def weighted_shards(rows: Observations) -> Sharded:

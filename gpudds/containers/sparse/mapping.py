@@ -11,7 +11,7 @@ from gpudds.bsp.mapping import map_merge, merge_tiles
 from gpudds.containers import layout
 from gpudds.containers.conversion import local_data
 from gpudds.containers.darray import DArray
-from gpudds.runtime.backend import Task
+from gpudds.containers.zipping import zip_tasks
 from gpudds.runtime.sharded import Sharded
 from gpudds.runtime.sparse_tiles import sparse_tiles
 from gpudds.runtime.tiles import as_array
@@ -50,8 +50,7 @@ def zip_keep(function: Callable[..., Any], *operands: Sharded) -> Sharded:
     """New shards, `function` of the operands' matching shards, left where the first operand's are."""
     first = operands[0]
     first.check_current()
-    groups = zip(first.owners, *(operand.refs for operand in operands), strict=True)
-    return replace(first, refs=first.backend.keep([Task(owner, function, refs) for owner, *refs in groups]))
+    return replace(first, refs=first.backend.keep(zip_tasks(function, *operands)))
 
 
 def _either(merge: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:

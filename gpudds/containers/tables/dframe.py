@@ -109,6 +109,7 @@ class DFrame(HasParts, Distributed):
     def _aligned(self, what: str, values: Any) -> Sharded:
         if len(values) != len(self):
             raise ValueError(f"{what} has {len(values)} rows, but the frame has {len(self)}")
+        values.sharded.check_current()
         if values.axis:
             return values.repartition(self.shard_sizes, 0).sharded
         return (

@@ -1,6 +1,6 @@
 """The tasks behind a frame's methods. Each function takes its shards, and the names of its columns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -13,6 +13,7 @@ from gpudds.containers.pieces import within
 from gpudds.containers.tables import arrow
 from gpudds.containers.tables.conditions import Test
 from gpudds.containers.tables.rows import Held, Rows, cut_rows, filtered, join_rows, renamed, with_column
+from gpudds.containers.zipping import zip_tasks
 from gpudds.runtime.backend import Backend, Task
 from gpudds.runtime.sharded import Sharded, contiguous_owners
 from gpudds.runtime.tiles import as_array
@@ -84,14 +85,6 @@ def with_names(sharded: Sharded, old: Sequence[str], new: Sequence[str]) -> Shar
     return _kept(sharded, shard_tasks(sharded, partial(renamed, old, new)))
 
 
-def _pairs(function: Callable[[Any, Any], Rows], sharded: Sharded, other: Sharded) -> list[Task]:
-    other.check_current()
-    return [
-        Task(owner, function, refs)
-        for owner, *refs in zip(sharded.owners, sharded.refs, other.refs, strict=True)
-    ]
-
-
 def _assigned(names: Sequence[str], name: str, own_name: str, rows: Rows, values: Any) -> Rows:
     if not isinstance(values, Rows):
         values = Held(arrow.pa.Table.from_arrays([arrow.plain_column(name, as_array(values))], [own_name]))
@@ -100,7 +93,7 @@ def _assigned(names: Sequence[str], name: str, own_name: str, rows: Rows, values
 
 def assigned(sharded: Sharded, names: Sequence[str], name: str, values: Sharded, own_name: str) -> Sharded:
     """`values` is an array in the same shards, or a frame whose column is `own_name`."""
-    return _kept(sharded, _pairs(partial(_assigned, names, name, own_name), sharded, values))
+    return _kept(sharded, zip_tasks(partial(_assigned, names, name, own_name), sharded, values))
 
 
 def _length(rows: Rows, first: int) -> int:
@@ -117,7 +110,7 @@ def _masked(names: Sequence[str], rows: Rows, mask: Any) -> Rows:
 
 def masked(sharded: Sharded, names: Sequence[str], mask: Sharded) -> Sharded:
     return _counted(
-        replace(sharded, refs=sharded.backend.keep(_pairs(partial(_masked, names), sharded, mask)))
+        replace(sharded, refs=sharded.backend.keep(zip_tasks(partial(_masked, names), sharded, mask)))
     )
 
 
