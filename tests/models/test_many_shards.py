@@ -26,6 +26,8 @@ def assert_in_shards(found, expected):
 def test_kmeans():
     fit, x = gd.KMeans(3, random_state=0).fit(X), gd.asarray(X, SHARDS)
     assert_in_shards(fit.predict(x), fit.labels_)
+    weighted = (gd.KMeans(3, random_state=0).fit_predict(each, sample_weight=Y + 1) for each in (x, X))
+    assert_in_shards(*weighted)
     assert_in_shards(fit.transform(x), fit.transform(X))
 
 

@@ -54,6 +54,11 @@ def in_place(shard: Any, first_row: int) -> Any:
     return _with_runs(shard, [rows.column_views()]) if readable else shard
 
 
+def at_hand(shard: Any, first_row: int) -> Any:
+    """A small shard as an array, so that no pass joins or converts it again."""
+    return Weighted(*map(as_array, shard)) if isinstance(shard, Weighted) else as_array(shard)
+
+
 def _is_plain(kind: Any) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind)
 

@@ -24,7 +24,14 @@ from gpudds.containers.weights import map_pairs, weighted_shards
 from gpudds.linalg.estimators import estimator_rows, for_output, record_features, result_dtype, seed_of
 from gpudds.linalg.inputs import counted_rows
 from gpudds.linalg.projection import NonFinite, fill_rows, naming_bad_values
-from gpudds.models.kmeans.assigning import TOO_LARGE, frame_in_place, in_place, merge_changes, shard_totals
+from gpudds.models.kmeans.assigning import (
+    TOO_LARGE,
+    at_hand,
+    frame_in_place,
+    in_place,
+    merge_changes,
+    shard_totals,
+)
 from gpudds.models.kmeans.lloyd import Clustering, Lloyd, keeps_tiles
 from gpudds.models.kmeans.starts import Starts
 from gpudds.models.reading import for_each_row, held, in_own_shards, is_sharded, sharded_like
@@ -64,7 +71,7 @@ def _shards(data: Any, rows: Observations) -> Sharded:
     """With their weights, and with a large table's columns read where they lie."""
     shards = weighted_shards(rows)
     if keeps_tiles(rows.n, rows.p):
-        return shards
+        return shards if isinstance(data, np.ndarray) else map_keep(shards, at_hand)
     if isinstance(data, DFrame) and data.sharded.sizes == shards.sizes:
         return map_pairs(partial(frame_in_place, list(data.names)), data.sharded, shards)
     return map_keep(shards, in_place) if is_frame(rows.original) else shards
