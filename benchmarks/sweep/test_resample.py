@@ -159,7 +159,8 @@ CASES = [
 
 def replicates(name, form):
     """The usual 999, or few where the peers would take minutes. That counts our fixed costs more heavily."""
-    return 999 if form.startswith("tiny") else 20 if name in ANY_FORM else 40
+    one_column = name not in ANY_FORM or name in ("boot trimmed_mean", "boot, own function")
+    return 999 if form.startswith("tiny") else 40 if one_column else 20
 
 
 @pytest.mark.parametrize(("name", "form"), CASES)

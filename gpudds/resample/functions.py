@@ -15,7 +15,7 @@ from gpudds.containers.dask_arrays import is_dask_array
 from gpudds.containers.frames import is_frame
 from gpudds.resample.design import Units
 from gpudds.resample.schemes import Scheme
-from gpudds.resample.sharing import drawing_threads, side_by_side
+from gpudds.resample.sharing import drawn_ahead
 from gpudds.runtime.backend import Task
 from gpudds.runtime.caching import cached_property
 from gpudds.runtime.in_step import read_only
@@ -148,30 +148,26 @@ class Function:
     def of_sample(self) -> Any:
         return self.of_subset(np.ones(self.units.offsets[-1], bool))
 
-    def _drawn(self, scheme: Scheme, numbers: np.ndarray, run: slice) -> Any:
+    def _drawn(self, scheme: Scheme, numbers: np.ndarray) -> Any:
         if self.stype == "i":
-            return scheme.indices(numbers[run])
-        return self.row_weights(scheme.all_weights(numbers[run]), scheme.name != "bayesian")
+            return scheme.indices(numbers)
+        return self.row_weights(scheme.all_weights(numbers), scheme.name != "bayesian")
 
     def of_replicates(self, scheme: Scheme, numbers: np.ndarray) -> Iterator[Any]:
-        units, generators = int(scheme.offsets[-1]), Generators(scheme.key)
-        step = max(
-            INDICES_AT_ONCE // (units if self.units.of_rows is None else len(self.units.of_rows)), 1
-        ) * drawing_threads(units)
-        # Drawn indices and weights are the second argument as they stand, unless there are labels to undo.
-        direct = self.predictions is None and (self.stype != "i" or self.units.of_rows is None)
-        statistic, data, options = self.statistic, self.data, self.options
-        for first in range(0, len(numbers), step):
-            batch = numbers[first : first + step]
-            drawn = chain.from_iterable(side_by_side(partial(self._drawn, scheme, batch), len(batch), units))
-            if direct:
-                yield from (statistic(own_view(data), row, **options) for row in drawn)
-                continue
-            for number, row in zip(batch.tolist(), drawn, strict=True):
-                more = self._predicted(None if self.predictions is None else generators.of(number))
-                if self.stype == "i":
-                    row, draw = self.units.rows(row, in_place=scheme.keeps_sizes)
-                yield self._call(row, more, **{"draw": draw} if self.takes_draw and self.stype == "i" else {})
+        of_rows, generators = self.units.of_rows, Generators(scheme.key)
+        step = max(INDICES_AT_ONCE // (int(scheme.offsets[-1]) if of_rows is None else len(of_rows)), 1)
+        batches = [numbers[first : first + step] for first in range(0, len(numbers), step)]
+        drawn = chain.from_iterable(drawn_ahead(partial(self._drawn, scheme), batches))
+        if self.predictions is None and (self.stype != "i" or of_rows is None):
+            statistic, data, options = self.statistic, self.data, self.options
+            yield from (statistic(own_view(data), second, **options) for second in drawn)
+            return
+        for number, second in zip(numbers.tolist(), drawn, strict=True):
+            more, extra = self._predicted(None if self.predictions is None else generators.of(number)), {}
+            if self.stype == "i":
+                second, draw = self.units.rows(second, in_place=scheme.keeps_sizes)
+                extra = {"draw": draw} if self.takes_draw else {}
+            yield self._call(second, more, **extra)
 
 
 class Generators:
@@ -183,7 +179,10 @@ class Generators:
     @cached_property
     def _shared(self) -> tuple[np.random.Generator, Any]:
         bits = np.random.Philox(key=self._key[0] << 96 | self._key[1] << 64)
-        return np.random.Generator(bits), bits.state
+        fresh: Any = bits.state
+        # The reset reads lists more quickly than arrays.
+        counters = {name: words.tolist() for name, words in fresh["state"].items()}
+        return np.random.Generator(bits), {**fresh, "state": counters, "buffer": fresh["buffer"].tolist()}
 
     def of(self, replicate: int) -> np.random.Generator:
         """It serves until the next call."""

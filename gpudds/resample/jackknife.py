@@ -66,6 +66,12 @@ class Jackknife:
         return str(self.summary())
 
 
+def _norms(matrix: np.ndarray) -> np.ndarray:
+    """`column_norms`, in one pass unless the squares leave float64's range."""
+    squares = np.einsum("ij,ij->j", matrix, matrix)
+    return np.sqrt(squares) if ((squares > 1e-280) & (squares < np.inf)).all() else column_norms(matrix)
+
+
 def _summarised(
     t0: np.ndarray, values: np.ndarray, moves: np.ndarray, units: Units, names: Names
 ) -> Jackknife:
@@ -84,12 +90,8 @@ def _summarised(
             size, means = size.repeat(sizes, axis=0), means.repeat(sizes, axis=0)
         pseudo_values = moves * (1.0 - size)
         pseudo_values += t0
-        moves = moves - means
-        se = (
-            column_norms(moves * np.sqrt(1 - 1 / size))
-            if several
-            else column_norms(moves) * np.sqrt(1 - 1 / sizes)
-        )
+        moves -= means
+        se = _norms(moves * np.sqrt(1 - 1 / size)) if several else _norms(moves) * np.sqrt(1 - 1 / sizes)
         moves *= (1 / size - 1) * len(moves)
     if not np.isfinite(bias).all() and (failed := int(np.count_nonzero(~np.isfinite(values).all(axis=1)))):
         warn(f"{failed} of {len(values)} deletions are not finite, nor are those outputs' bias and se")

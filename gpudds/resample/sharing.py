@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import pairwise
 from time import monotonic
@@ -12,8 +13,8 @@ import numpy as np
 from gpudds.runtime.backend import Backend, Task
 from gpudds.runtime.selection import current_backend
 from gpudds.runtime.sharded import Sharded
-from gpudds.runtime.worker import execute, inside_worker
-from gpudds_kernels.arrays import CPU, Array, to_host
+from gpudds.runtime.worker import inside_worker
+from gpudds_kernels.arrays import Array, to_host
 
 ALIGNMENT = 16
 """Replicates are divided in multiples of this, so a product has one shape for any number of workers."""
@@ -85,7 +86,20 @@ def side_by_side(draw: Callable[[slice], Any], count: int, values_each: int) -> 
     runs = even_runs(count, max(threads, 1))
     if len(runs) < 2:
         return list(map(draw, runs))
-    return current_backend().run([Task(k, partial(execute, CPU, draw, (run,))) for k, run in enumerate(runs)])
+    return current_backend().run([Task(k, partial(draw, run)) for k, run in enumerate(runs)])
+
+
+def drawn_ahead(draw: Callable[[np.ndarray], Any], batches: Sequence[np.ndarray]) -> Iterator[Any]:
+    """`map(draw, batches)`. Unless the workers fill the cores, a thread makes each while the last is used."""
+    if len(batches) < 2 or inside_worker():
+        yield from map(draw, batches)
+        return
+    with ThreadPoolExecutor(1, "gpudds-draws") as drawer:
+        following = drawer.submit(draw, batches[0])
+        for batch in batches[1:]:
+            drawn, following = following.result(), drawer.submit(draw, batch)
+            yield drawn
+        yield following.result()
 
 
 def _is_watched() -> bool:

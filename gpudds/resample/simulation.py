@@ -33,7 +33,9 @@ class Generator:
         return cls(ran_gen, Generators(key), seeded)
 
     def __call__(self, replicate: int, *arguments: Any) -> Any:
-        return self.function(*arguments, *[self.generators.of(replicate)] * self.seeded)
+        if self.seeded:
+            return self.function(*arguments, self.generators.of(replicate))
+        return self.function(*arguments)
 
 
 @dataclass(frozen=True)

@@ -53,9 +53,22 @@ class _Kept(NamedTuple):
 
     @classmethod
     def of(cls, priorities: np.ndarray, rows: Array) -> "_Kept":
-        chosen = np.argsort(priorities)[:KEPT_ROWS]
+        chosen = _least(priorities)
         kept = to_host(rows[namespace(rows).asarray(chosen)])
         return cls(priorities[chosen], kept.astype(np.float64, copy=False))
+
+    def merged(self, other: "_Kept") -> "_Kept":
+        priorities = np.concatenate([self.priorities, other.priorities])
+        chosen = _least(priorities)
+        rows, own = np.empty((len(chosen), self.rows.shape[1])), chosen.searchsorted(len(self.rows))
+        self.rows.take(chosen[:own], axis=0, out=rows[:own], mode="clip")  # The default mode copies `out`.
+        other.rows.take(chosen[own:] - len(self.rows), axis=0, out=rows[own:], mode="clip")
+        return _Kept(priorities[chosen], rows)
+
+
+def _least(priorities: np.ndarray) -> np.ndarray:
+    last = min(KEPT_ROWS, len(priorities)) - 1
+    return np.flatnonzero(priorities <= np.partition(priorities, last)[last])
 
 
 class _Summary(NamedTuple):
@@ -112,13 +125,14 @@ class _Plan:
                 part.summariser.merged(*pair)
                 for part, *pair in zip(self.parts, a.parts, b.parts, strict=True)
             ]
-        kept = a.kept and b.kept and _Kept.of(*map(np.concatenate, zip(a.kept, b.kept, strict=True)))
+        kept = a.kept and b.kept and a.kept.merged(b.kept)
         return _Summary(parts, kept)
 
-    def acceleration(self, kept: np.ndarray, count: int) -> np.ndarray:
+    def acceleration(self, kept: _Kept, count: int) -> np.ndarray:
         """BCa's, from the skewness of the kept rows' influence values."""
-        design, found = make_design(len(kept), [], None), []
-        sample = Sample(Table(kept), design, Poisson((0, 0), design.offsets), 0)
+        rows = kept.rows[np.argsort(kept.priorities)]
+        design, found = make_design(len(rows), [], None), []
+        sample = Sample(Table(rows), design, Poisson((0, 0), design.offsets), 0)
         for part in self.parts:
             try:
                 estimate = part.statistic.estimate_at(
@@ -127,7 +141,7 @@ class _Plan:
                 found.append(acceleration_of(estimate.squares, estimate.cubes))
             except ValueError:  # These rows may be singular when the stream is not.
                 found.append(np.full(len(part.statistic.output_names([*part.positions])), np.nan))
-        return np.concatenate(found) * (len(kept) / count) ** 0.5
+        return np.concatenate(found) * (len(rows) / count) ** 0.5
 
 
 class _State(NamedTuple):
@@ -303,6 +317,6 @@ class Bootstrap(Sketch[_State]):
             t[1:].copy(),
             seed=self.seed,
             title="POISSON BOOTSTRAP OF A STREAM",
-            source=_Sampled(partial(plan.acceleration, summary.kept.rows, state.count)),
+            source=_Sampled(partial(plan.acceleration, summary.kept, state.count)),
             names=names_to_report(names, columns.names),
         )

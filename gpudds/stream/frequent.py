@@ -14,6 +14,7 @@ from gpudds.stream.items import (
     checked,
     counted,
     encoded,
+    is_categorical,
     is_text,
     item_shards,
     item_tiles,
@@ -28,7 +29,7 @@ LEAST_CAPACITY = 1 << 12
 
 def _tile_items(capacity: int) -> int:
     """Enough to repay a merge."""
-    return max(1 << 17, 4 * capacity)
+    return max(1 << 18, 4 * capacity)
 
 
 class _Counts(NamedTuple):
@@ -74,7 +75,8 @@ def _shard_counts(capacity: int, shard: Any, first_row: int) -> _Counts:
         return kept._replace(items=pick(kept.items))
 
     length = len(shard) if isinstance(shard, list) else shard.shape[0]
-    tiles = item_tiles(shard, 0, length, _tile_items(capacity))
+    # Codes are counted so quickly that merges would take most of the time.
+    tiles = item_tiles(shard, 0, length, _tile_items(capacity) * (8 if is_categorical(shard) else 1))
     return reduce(partial(_merge, capacity), map(of_tile, tiles), _Counts())
 
 
@@ -100,7 +102,9 @@ class FrequentItems(ItemSketch[_Counts]):
 
     def _added(self, state: _Counts, batch: Any) -> _Counts:
         summarise, merge = partial(_shard_counts, self.capacity), partial(_merge, self.capacity)
-        return merge(state, map_merge(item_shards(batch, split_text=True), summarise, merge))
+        return merge(
+            state, map_merge(item_shards(batch, split_text=not is_categorical(batch)), summarise, merge)
+        )
 
     def _merged(self, state: _Counts, other: _Counts) -> _Counts:
         return _merge(self.capacity, state, other)

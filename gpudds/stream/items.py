@@ -5,8 +5,9 @@ Items are kept as int64, as uint64, or as objects: strings, or integers that fit
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import partial, reduce
 from itertools import count
+from operator import iadd
 from typing import Any, TypeVar
 
 import numpy as np
@@ -131,12 +132,17 @@ def item_shards(batch: Any, *, split_text: bool = False) -> Sharded:
     integers = isinstance(items, np.ndarray) and items.dtype.kind in "biu"
     if not ((integers or split_text) and backend.shares_memory and not is_cuda(items)):
         return Sharded(inline_backend(device_of(items)), [items], (len(items),), (0,))
-    sizes = layout.shard_sizes(None, len(items), len(items), backend.workers)
+    # A list's slice is a copy, so each shard is made short enough to be read whole.
+    shards = -(-len(items) // layout.LEAST_SHARD_VALUES) or 1 if isinstance(items, list) else None
+    sizes = layout.shard_sizes(shards, len(items), len(items), backend.workers)
     return layout.scatter(backend, getattr(items, "iloc", items), sizes, 0, resident=False)
 
 
 def item_tiles(shard: Any, start: int, stop: int, step: int) -> Iterator[Any]:
     """Some of a shard's items, where they lie. `runtime.tiles` would turn some into floats."""
+    if isinstance(shard, list) and 0 < stop - start == len(shard) <= step:
+        yield shard
+        return
     for first in range(start, stop, step):
         check_cancelled()
         tile = getattr(shard, "iloc", shard)[first : min(first + step, stop)]
@@ -148,7 +154,8 @@ Pick = Callable[[Any], np.ndarray]
 
 
 def _picked_words(words: Any, firsts: np.ndarray, places: Any) -> np.ndarray:
-    return checked(_objects([words[first] for first in firsts[places].tolist()]))
+    chosen = firsts[places].tolist()
+    return np.fromiter(map(str.__str__, map(words.__getitem__, chosen)), object, len(chosen))
 
 
 def _picked_labels(distinct: Any, places: Any) -> np.ndarray:
@@ -195,8 +202,18 @@ def encoded(tile: Any, known: np.ndarray = NO_ITEMS) -> tuple[np.ndarray, np.nda
     return items, codes[len(known) :]
 
 
+def is_categorical(items: Any) -> bool:
+    """Whether it is a pandas column of codes for categories of one type."""
+    categories = getattr(getattr(items, "dtype", None), "categories", None)
+    return categories is not None and categories.dtype != object
+
+
 def counted(tile: Any) -> tuple[Pick, np.ndarray]:
     """A tile's distinct items, and how often each occurs, on the host."""
+    if is_categorical(tile) and not tile.hasnans:
+        counts = np.bincount(tile.array.codes)
+        present = np.flatnonzero(counts)
+        return lambda places: _picked_labels(tile.array.categories, present[places]), counts[present]
     if hasattr(tile, "iloc"):
         pick, codes = _numbered_column(tile)
     elif isinstance(tile, list) or tile.dtype.kind in "OUT":
@@ -233,21 +250,29 @@ class Top(list[tuple[Any, Any]]):
         self.exact = exact
 
 
+def _words(batch: Any) -> list[str] | None:
+    """A copy of the batch, if it is all strings. Joining them is the quickest test."""
+    words = batch.tolist() if isinstance(batch, np.ndarray) else list(batch)
+    try:
+        "".join(words)
+    except TypeError:
+        return None
+    return words
+
+
 class ItemSketch(Sketch[S]):
     """A sketch of items. Its state has `some_items`, which show whether they are strings."""
 
-    def _small(self, state: Any, batch: Any) -> np.ndarray | None:
-        local = isinstance(batch, list | tuple) or type(batch) is np.ndarray
-        if not (
-            local
-            and state.count
-            and getattr(batch, "ndim", 1) == 1
-            and len(batch) < self._patience(state) // 16
-        ):
+    def _small(self, state: Any, batch: Any) -> Any:
+        local = isinstance(batch, list | tuple) or (type(batch) is np.ndarray and batch.ndim == 1)
+        if not (local and state.count and len(batch) < self._patience(state) // 16):
             return None
+        if is_text(state.some_items):
+            return _words(batch)
         items = _local(batch)
         items = checked(_objects(items) if isinstance(items, list) else items)
-        return items.copy() if is_text(items) == is_text(state.some_items) else None
+        return None if is_text(items) else items.copy()
 
-    def _settled_with(self, state: S, batches: list[np.ndarray]) -> S:
-        return self._added(state, joined(batches))
+    def _settled_with(self, state: S, batches: list[Any]) -> S:
+        words = isinstance(batches[0], list)
+        return self._added(state, reduce(iadd, batches, []) if words else joined(batches))

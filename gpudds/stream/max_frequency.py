@@ -44,7 +44,8 @@ class _State(NamedTuple):
 
 def _shard_state(borders: Borders, limits: Limits, cut: int, size: int, shard: Any) -> _State:
     """`borders` followed by the shard's items before `cut`, and the others as they are."""
-    for tile in item_tiles(shard, 0, cut, limits.tile_items):
+    # Each tile makes Python objects of a pandas column's distinct items, which long tiles have fewer of.
+    for tile in item_tiles(shard, 0, cut, limits.tile_items * (16 if hasattr(shard, "iloc") else 1)):
         borders = extended(borders, tile, limits)
     return _State(
         borders,

@@ -8,7 +8,7 @@ from gpudds_kernels.dispatch import kernels_on
 
 
 def _numbered(kernel: Callable[..., int], count: int, *items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    bits = (2 * count + 1).bit_length()
+    bits = (2 * count - 1 | 1).bit_length()
     distinct, codes = np.empty(count, np.int64), np.empty(count, np.int64)
     return distinct[: kernel(*items, np.zeros(1 << bits, np.int32), bits, distinct, codes)], codes
 
@@ -20,13 +20,13 @@ def numbered(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def numbered_words(words: Sequence[str]) -> tuple[np.ndarray, np.ndarray] | None:
     """`numbered`, with the place of each distinct string's first occurrence. None if one holds a NUL."""
-    text = np.frombuffer("\0".join(words).encode("utf-8", "surrogatepass") + b"\0", np.uint8)
-    ends = np.flatnonzero(text == 0)
-    return (
-        _numbered(kernels_on("cpu", "hulls").number_words, len(ends), text, ends)
-        if len(ends) == len(words)
-        else None
-    )
+    text, padding = "\0".join(words).encode("utf-8", "surrogatepass"), 16
+    padded = np.frombuffer(text + bytes(padding), np.uint8)
+    ends = np.flatnonzero(padded[: len(text) + 1] == 0)
+    if len(ends) != len(words):
+        return None
+    by_eights = padded[: len(padded) // 8 * 8].view(np.uint64)
+    return _numbered(kernels_on("cpu", "hulls").number_words, len(ends), by_eights, ends)
 
 
 def counts_from_here(codes: np.ndarray, distinct: int) -> tuple[np.ndarray, np.ndarray]:

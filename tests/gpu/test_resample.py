@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gpudds as gd
+from gpudds.resample.statistics import moment, order
 from gpudds_kernels import resampling
 from tests.resample.plain import BUILT_IN, skewed
 from tests.support import assert_same
@@ -48,6 +49,18 @@ def test_every_design_and_scheme(cupy, options):
 def test_comparisons_variances_and_one_columns_median(cupy):
     assert_same_on_both(cupy, TABLE, gd.stats.compare(gd.stats.mean(0), 3, 0, "lift"), "stud", cluster=4)
     assert_same_on_both(cupy, TABLE, gd.stats.median(0))
+
+
+def test_windows_many_variance_terms_and_deletions(cupy, monkeypatch):
+    monkeypatch.setattr(order, "FEW_ROWS", 0)
+    monkeypatch.setattr(moment, "MOST_VARIANCE_TERMS", 0)
+    assert_same_on_both(cupy, TABLE, gd.stats.trimmed_mean(0.1, 0), strata=4, sim="antithetic")
+    assert_same_on_both(cupy, TABLE, gd.stats.lm(0, [1, 2]), "stud", cluster=4)
+    with gd.use_backend("threads", workers=2, device="cpu"):
+        expected = gd.jackknife(TABLE[:, :3], [gd.stats.lm(0), "mean"]).values
+    with gd.use_backend("threads", workers=2, device="cuda"):
+        found = gd.jackknife(gd.asarray(cupy.asarray(TABLE[:, :3]), 2), [gd.stats.lm(0), "mean"]).values
+    assert_same(found, expected, rtol=1e-9)
 
 
 def test_counts_across_blocks(cupy):

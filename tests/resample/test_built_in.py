@@ -8,7 +8,8 @@ import pytest
 from scipy import stats
 
 import gpudds as gd
-from gpudds.resample.statistics import windows
+from gpudds.resample import schemes, unit_values
+from gpudds.resample.statistics import moment, order, windows
 from tests.resample.plain import BUILT_IN, MOMENTS, deviations, least_squares, skewed
 from tests.support import assert_same, layouts, peak_bytes, with_singular_values
 
@@ -44,6 +45,50 @@ def test_every_statistic_design_and_scheme(name, options, small_tiles):
     statistic, plain = BUILT_IN[name]
     result = gd.boot(gd.asarray(X, (1, 0, 3000, N - 3001)), statistic, 6, seed=2, **options)
     assert_follows_indices(result, X, plain)
+
+
+@pytest.mark.parametrize("options", [*DESIGNS.values(), *SCHEMES.values(), {"sim": "bayesian"}])
+@pytest.mark.filterwarnings("ignore:importance is so uneven")
+def test_windows_of_long_columns_agree_with_sorting(options, small_tiles, monkeypatch):
+    statistic = [BUILT_IN[name][0] for name in ("quantiles", "trimmed mean")]
+
+    def run():
+        return gd.boot(gd.asarray(X, (1, 0, 3000, N - 3001)), statistic, 6, seed=2, **options)
+
+    expected = run()
+    monkeypatch.setattr(order, "FEW_ROWS", 0)
+    found = run()
+    assert_same(
+        [found.t0, *found.t, found.acceleration], [expected.t0, *expected.t, expected.acceleration], rtol=1e-9
+    )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int16, bool])
+def test_order_statistics_of_many_columns(dtype):
+    x = np.asfortranarray(np.random.default_rng(0).exponential(3, (41, 37)).round(1).astype(dtype))
+    result = gd.boot(gd.asarray(x, 3), [gd.stats.quantile([0.9, 0.2]), gd.stats.trimmed_mean(0.3)], 5, seed=0)
+    assert_follows_indices(
+        result,
+        x.astype(float),
+        lambda rows: np.r_[np.quantile(rows, [0.9, 0.2], axis=0).T.ravel(), stats.trim_mean(rows, 0.3)],
+    )
+
+
+@pytest.mark.parametrize("sim", ["ordinary", "balanced", "antithetic", "poisson", "bayesian"])
+def test_strata_of_every_size_draw_alike_together_and_alone(sim, monkeypatch):
+    sizes = [1, 2, 3, 700, 5, 64, 65, 200, 300, *range(1, 40), 3, 3, 2000, 1]
+    strata = np.random.default_rng(0).permutation(np.arange(len(sizes)).repeat(sizes))
+    monkeypatch.setattr(order, "FEW_ROWS", 0)
+
+    def run():
+        result = gd.boot(X[: len(strata), 0], ["mean", "median"], 70, sim, strata=strata, seed=3)
+        return result.t, result.acceleration, result.counts(69)
+
+    together = run()
+    for module in (schemes, unit_values):
+        monkeypatch.setattr(module, "SMALL_STRATUM", 0)
+    for found, expected in zip(together, run(), strict=True):
+        assert_same(found, expected, rtol=1e-11)
 
 
 @pytest.mark.backends
@@ -110,6 +155,30 @@ def test_a_regressions_own_variances_are_the_usual_ones():
 
 
 @pytest.mark.backends
+@pytest.mark.parametrize("predictors", [2, 15])
+def test_a_clustered_regressions_variances_are_the_sandwich(predictors):
+    x, cluster = np.random.default_rng(0).normal(3, 1, (400, 1 + predictors)), CLUSTERS[:400] % 31
+
+    def sandwich(counts):
+        design = np.c_[np.ones(len(x)), x[:, 1:]]
+        residuals = x[:, 0] - design @ least_squares(x.repeat(counts, axis=0))
+        moves = design * residuals[:, None] @ np.linalg.inv(design.T * counts @ design)
+        return sum(counts[cluster == c][0] * moves[cluster == c].sum(axis=0) ** 2 for c in set(cluster))
+
+    result = gd.boot(gd.asarray(x, 3), gd.stats.lm(0), 3, cluster=cluster, seed=0)
+    expected = [sandwich(counts) for counts in [np.ones(len(x), int), *map(result.counts, range(3))]]
+    assert_same(result.source.variances(), expected, rtol=1e-8)
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_variances_of_too_many_terms_come_from_the_influence_values(design, monkeypatch):
+    source = gd.boot(gd.asarray(X, 2), "corr", 20, seed=0, **DESIGNS[design]).source
+    expected = source.variances()
+    monkeypatch.setattr(moment, "MOST_VARIANCE_TERMS", 0)
+    assert_same(source.variances(), expected, rtol=1e-9)
+
+
+@pytest.mark.backends
 @pytest.mark.parametrize("n", [2, 7, 2048, 40_001])
 def test_one_columns_quantiles_draw_sorted_positions(n):
     x = skewed(n)[:, 0].round(3)
@@ -120,6 +189,7 @@ def test_one_columns_quantiles_draw_sorted_positions(n):
 
 def test_replicates_beyond_a_window_get_a_wider_one(monkeypatch):
     monkeypatch.setattr(windows.Windows.__init__, "__defaults__", (0.05,))
+    monkeypatch.setattr(order, "FEW_ROWS", 0)
     for name in ("quantiles", "trimmed mean"):
         assert_follows_indices(
             gd.boot(X, BUILT_IN[name][0], 20, seed=0, cluster=CLUSTERS), X, BUILT_IN[name][1]

@@ -6,6 +6,8 @@ import pytest
 from scipy import signal
 
 import gpudds as gd
+from gpudds.resample.series import Blocks
+from gpudds_kernels.operations import fill_uniform
 from tests.oracles import from_r
 from tests.resample.plain import assert_agrees_with_r
 from tests.support import assert_same
@@ -91,6 +93,19 @@ def test_built_in_statistics_see_the_same_blocks(sim):
     assert_same(result.t[3, 1], np.median(LYNX[result.indices(3)]))
     with pytest.warns(gd.BootWarning, match="undefined"):
         assert result.ci(conf=0.5).type == "perc"
+
+
+def test_blocks_follow_the_stream_of_uniforms():
+    n, length, key = 50, 1501, (1, 2)
+    uniforms = np.empty(8 * length)
+    fill_uniform(uniforms, key, 0)
+    fixed, geometric = (Blocks(key, np.array([0, n]), 7, each, True, length) for each in (False, True))
+    starts = (uniforms[3 * 215 : 4 * 215] * n).astype(int)
+    assert_same(fixed.indices(np.array([3]))[0], (starts[:, None] + np.arange(7)).ravel()[:length] % n)
+    starts, chances = uniforms[6 * length :].reshape(2, length)
+    latest = np.maximum.accumulate(np.arange(length) * (chances * 7 < 1))
+    rows = (starts[latest] * n).astype(int) + np.arange(length) - latest
+    assert_same(geometric.indices(np.array([3]))[0], rows % n)
 
 
 def test_a_pandas_series_keeps_its_times():

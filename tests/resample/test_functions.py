@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import gpudds as gd
-from gpudds.resample import calls, deletion, sharing
+from gpudds.resample import calls, deletion, functions, sharing
 from tests.resample.plain import skewed
 from tests.support import assert_same
 
@@ -31,6 +31,30 @@ def test_indices_frequencies_and_weights_see_the_built_ins_draws(options):
         assert_same(result.t, expected.t, rtol=1e-13)
         assert_same(result.t0, expected.t0, rtol=1e-13)
         assert_same(result.counts(3), np.bincount(expected.indices(3), minlength=60))
+
+
+@pytest.mark.parametrize("stype", ["i", "w"])
+def test_batches_that_are_drawn_ahead_keep_their_order(stype, monkeypatch):
+    def run():
+        return gd.boot(
+            X[:, 0],
+            lambda d, second: d @ second,
+            30,
+            "poisson" if stype == "w" else "ordinary",
+            stype,
+            seed=0,
+        ).t
+
+    expected = run()
+    monkeypatch.setattr(functions, "INDICES_AT_ONCE", 8)
+    assert_same(run(), expected)
+
+
+def test_each_replicates_generator_starts_afresh():
+    generators = functions.Generators((5, 6))
+    for replicate in (3, 2**32 - 2, 3):
+        expected = np.random.Generator(np.random.Philox(key=5 << 96 | 6 << 64 | replicate))
+        assert_same(generators.of(replicate).random(3, np.float32), expected.random(3, np.float32))
 
 
 def test_repeated_draws_of_a_cluster_can_be_told_apart():

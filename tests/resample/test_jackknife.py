@@ -115,6 +115,17 @@ def test_a_regression_with_an_outlier_or_a_lone_dummy():
     assert (result.n_failed, np.isnan(result.se).tolist()) == (1, [False, False, True])
 
 
+def test_regressions_with_no_intercept_or_no_noise(monkeypatch):
+    pytest.importorskip("formulaic")
+    x = skewed(30)
+    result = gd.jackknife(pd.DataFrame(x, columns=["y", "a", "b"]), gd.stats.lm("y ~ a + b - 1"))
+    rests = (np.delete(x, j, 0) for j in range(30))
+    assert_same(result.values, [np.linalg.lstsq(rest[:, 1:], rest[:, 0])[0] for rest in rests], rtol=1e-11)
+    monkeypatch.setattr(downdating.LeaveOut, "weights", None)  # No deletion needs another pass.
+    x[:, 0] = 1 + x[:, 1:] @ [2, 3]
+    assert_same(gd.jackknife(x, gd.stats.lm(0)).values, np.tile([1.0, 2, 3], (30, 1)), rtol=1e-12)
+
+
 def test_many_rows_far_from_zero_take_no_pass_each(monkeypatch):
     recomputed, weights = set(), downdating.LeaveOut.weights
     monkeypatch.setattr(

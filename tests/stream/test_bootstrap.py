@@ -1,3 +1,4 @@
+import pickle
 import warnings
 
 import numpy as np
@@ -120,6 +121,13 @@ def test_tables_go_by_name_and_may_have_text():
     whole = gd.boot(frame, statistic, 9, sim="poisson", seed=1)
     assert result.names == whole.names
     assert_same(result.t, whole.t, rtol=1e-10)
+
+
+def test_a_pickled_result_keeps_its_acceleration_but_no_rows():
+    result = Bootstrap("mean", 9, 1).update(skewed(5000)).result()
+    stored = pickle.dumps(result)
+    assert len(stored) < 3000
+    assert_same(pickle.loads(stored).acceleration, result.acceleration)
 
 
 def test_a_drawn_seed_is_recorded():

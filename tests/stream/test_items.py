@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gpudds as gd
+from gpudds.containers import layout
 from gpudds.stream import FrequentItems, MaxFrequency
-from gpudds_kernels.streams import lower_hulls
+from gpudds_kernels.streams import lower_hulls, numbered_words
 from tests.stream.support import fed, max_frequencies, ranked, zipf
 
 runs = st.lists(st.tuples(st.integers(0, 6), st.sampled_from([1, 1, 1, 2, 9])), max_size=14)
@@ -154,6 +155,46 @@ def test_columns_and_distributed_lists(items):
     batches = [series, series.astype("category"), table, polars.Series(items), arrow.array(items)]
     batches += [gd.dlist(items, 3), gd.dframe(table, 2)]
     assert_reads(batches, items * len(batches))
+
+
+@pytest.mark.parametrize("dtype", [None, object, "string", "category"])
+def test_text_that_threads_share(dtype, monkeypatch):
+    monkeypatch.setattr(layout, "LEAST_SHARD_VALUES", 100)
+    items = [f"w{item}" for item in np.random.default_rng(0).zipf(1.5, 3000)]
+    batch = (
+        items if dtype is None else pytest.importorskip("pandas").Series(["unused", *items], dtype=dtype)[1:]
+    )
+    sketch, truth = FrequentItems(5, capacity=40).update(batch), Counter(items)
+    assert sketch.top() == truth.most_common(5)
+    assert all(low <= truth[item] <= high for item in truth for low, high in [sketch.bounds(item)])
+    assert MaxFrequency(3, 9).update(batch).top() == ranked(max_frequencies(items, 9), 3)
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_a_rare_bad_item_in_a_column_is_refused(dtype):
+    pandas, items = pytest.importorskip("pandas"), ["a", "b"] * 5
+    with pytest.raises(ValueError, match="missing value"):
+        FrequentItems(1, capacity=1).update(pandas.Series([*items, None], dtype=dtype))
+    if dtype != "string":
+        with pytest.raises(TypeError, match="all integers or all strings"):
+            FrequentItems(1, capacity=1).update(pandas.Series([*items, 3], dtype=dtype))
+
+
+@given(st.lists(st.tuples(st.integers(0, 26), st.text("aé", max_size=2)), min_size=1, max_size=30))
+def test_words_that_differ_only_at_their_ends(parts):
+    words = ["a" * length + end for length, end in parts]
+    firsts, codes = numbered_words(words)
+    assert [words[first] for first in firsts] == list(dict.fromkeys(words))
+    assert [words[first] for first in firsts[codes]] == words
+
+
+def test_waiting_words_are_copied_and_checked_at_once():
+    sketch, batch = FrequentItems(2).update(["a"]), [np.str_("b"), "b"]
+    sketch.update(batch).update(np.array(["b", "c"]))
+    batch[0] = "a"
+    with pytest.raises(TypeError, match="all integers or all strings"):
+        sketch.update(["a", 1])
+    assert [(type(item), item, count) for item, count in sketch.top()] == [(str, "b", 3), (str, "a", 1)]
 
 
 @pytest.mark.parametrize("sketch", [FrequentItems(3), MaxFrequency(3)])

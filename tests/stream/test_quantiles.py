@@ -20,7 +20,7 @@ def test_few_rows_give_numpys_quantiles(data):
 
 
 @pytest.mark.parametrize("k", [8, 200, 1024])
-@pytest.mark.parametrize("size", [777, 40_001, 200_000])
+@pytest.mark.parametrize("size", [777, 1601, 40_001, 200_000])
 @pytest.mark.parametrize("shuffled", [False, True])
 def test_ranks_are_within_the_bound(k, size, shuffled):
     """The sketch takes no seed, and each rank may miss one time in a hundred, so this counts the misses."""

@@ -154,6 +154,23 @@ def test_datasketches_loads_on_use(monkeypatch):
         gd.stream.Quantiles()
 
 
+def test_many_small_shards(case):
+    make, data, answer = case
+    assert_same(answer(make().update(gd.asarray(data, 70))), answer(make().update(data)), rtol=1e-11)
+
+
+def test_small_tables_wait_as_copies_and_go_by_name():
+    frame = pytest.importorskip("pandas").DataFrame(rows(30)).rename(columns=str).astype({"0": np.float32})
+    expected, batch = gd.cov(frame), frame[10:20].copy()
+    sketch = fed(gd.stream.Moments(), [frame[:10], batch, frame[20:][frame.columns[::-1]]])
+    with pytest.raises(TypeError, match="not real and numeric"):
+        sketch.update(batch.assign(**{"0": "text"}))
+    batch.iloc[:] = np.nan
+    with pytest.raises(ValueError, match="missing value"):
+        sketch.update(batch)
+    assert_same(sketch.cov(), expected, rtol=1e-11)
+
+
 def test_a_small_batch_that_overflows_a_sketch_is_refused_at_once():
     moments, boot = (
         gd.stream.Moments().update([1.7e308] * 9),

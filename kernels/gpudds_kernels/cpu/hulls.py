@@ -28,30 +28,41 @@ def number_items(values: Any, table: Any, bits: int, distinct: Any, codes: Any) 
     return found
 
 
-@kernel(reads("u1"), reads("i8"), writes("i4"), types.int64, writes("i8"), writes("i8"))
+@register_jitable(forceinline=True)
+def _eight_bytes(text: Any, start: int, left: int) -> Any:
+    """Or the `left` that are wanted, if those are fewer, from byte `start` of a little-endian text."""
+    at, shift, one = np.uint64(start >> 3), np.uint64(8 * (start & 7)), np.uint64(1)
+    whole = (text[at] >> shift) | (text[at + one] << one << (np.uint64(63) - shift))
+    return whole << np.uint64(64 - 8 * min(left, 8))
+
+
+@kernel(reads("u8"), reads("i8"), writes("i4"), types.int64, writes("i8"), writes("i8"))
 def number_words(text: Any, ends: Any, table: Any, bits: int, firsts: Any, codes: Any) -> int:
-    """`number_items`, for the words that end at `ends`. Each ends with a zero byte, and has no other."""
+    """`number_items`, for the words that end at the bytes `ends`. Each has one zero byte, at its end."""
     mask, shift, found = np.uint64(len(table) - 1), np.uint64(64 - bits), 0
-    hashes, start = np.empty(len(ends), np.uint64), 0
+    hashes, starts, start = np.empty(len(ends), np.uint64), np.empty(len(ends), np.int64), 0
     for i in range(len(ends)):
-        mixed = np.uint64(0xCBF29CE484222325)  # FNV-1a
-        for j in range(start, ends[i]):
-            mixed = (mixed ^ np.uint64(text[np.uint64(j)])) * np.uint64(0x100000001B3)
+        size, mixed = ends[i] + 1 - start, np.uint64(0)
+        for j in range(0, size, 8):
+            mixed = (mixed ^ _eight_bytes(text, start + j, size - j)) + np.uint64(size)
+            mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
         slot, code = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xBF58476D1CE4E5B9) >> shift, found
         while table[slot]:
             held = np.uint64(table[slot] - 1)
             if hashes[held] == mixed:
-                j, other = start, ends[firsts[held] - 1] + 1 if firsts[held] else 0
-                while j <= ends[i] and text[np.uint64(j)] == text[np.uint64(other + j - start)]:
-                    j += 1
-                if j > ends[i]:
+                differ = np.uint64(0)
+                for j in range(0, size, 8):  # The other word comes earlier, so this stays within the text.
+                    differ |= _eight_bytes(text, start + j, size - j) ^ _eight_bytes(
+                        text, starts[held] + j, size - j
+                    )
+                if not differ:
                     code = table[slot] - 1
                     break
             slot = (slot + np.uint64(1)) & mask
         if code == found:
-            table[slot], hashes[found], firsts[found] = found + 1, mixed, i
+            table[slot], hashes[found], starts[found], firsts[found] = found + 1, mixed, start, i
             found += 1
-        codes[i], start = code, ends[i] + 1
+        codes[i], start = code, start + size
     return found
 
 
