@@ -115,7 +115,7 @@ def _of_copy(total: str, dtype: np.dtype, column: Any, groups: Groups) -> np.nda
         column, groups = column.drop_null(), _present(column, groups)
     if column.type != (kind := pa.from_numpy_dtype(dtype)):
         column = column.cast(kind, safe=False)
-    values = np.require(column.to_numpy(), dtype, "CA")
+    values = np.require(column.to_numpy(), dtype, ["C", "A"])
     columns = kernels().Columns(values[:0], np.array([values.ctypes.data]), len(values))
     return _OF_COLUMNS[total](columns, groups)
 
@@ -158,9 +158,8 @@ def _found(job: Job, batch: Held, groups: Groups) -> Any:
 
 
 def batch_totals(plan: Plan, batch: Held) -> Totals:
-    groups, keys = Groups.whole(batch.length), []
-    if plan.keys:
-        groups, keys = grouped_by([batch.table[name] for name in plan.keys])
+    columns = [batch.table[name] for name in plan.keys]
+    groups, keys = grouped_by(columns) if columns else (Groups.whole(batch.length), [])
     with np.errstate(all="ignore"):
         return Totals(keys, groups.sizes, [_found(job, batch, groups) for job in plan.jobs])
 

@@ -36,7 +36,7 @@ def _load(typing: Any, place: Any) -> Any:
 
 
 @register_jitable(forceinline=True)
-def _tail(base: int, stop: int, count: int) -> int:
+def _tail(base: int, stop: int, count: int) -> Any:
     """The `count` bytes before `stop`, which are fewer than eight, and their number."""
     if stop >= 8:
         word = np.uint64(_load(base + stop - 8))

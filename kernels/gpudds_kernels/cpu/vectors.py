@@ -75,7 +75,7 @@ def _integer_sums(like: Any, addresses: Any, rows: int, codes: Any, out: Any) ->
                 lows[np.uint32(codes[i])] += value & 0xFFFFFFFF
                 highs[np.uint32(codes[i])] += value >> 32
         if not len(codes) and rows:
-            low = high = 0
+            low = high = np.int64(0)
             for i in range(rows):
                 low, high = low + (np.int64(values[i]) & 0xFFFFFFFF), high + (np.int64(values[i]) >> 32)
             lows[0], highs[0] = low, high
