@@ -39,7 +39,8 @@ _cases = defaultdict(dict)
 def _best_seconds(function):
     """The least of several calls, and a result. The first call compiles, so it is not counted."""
     result, times = function(), []
-    while not times or (sum(times) < 0.1 and len(times) < 50):
+    # One garbage collection may take 0.15 s, so only a slower call is timed just once.
+    while sum(times) < (0.1 if len(times) > 1 else 0.5) and len(times) < 50:
         start = time.perf_counter()
         function()
         times.append(time.perf_counter() - start)
