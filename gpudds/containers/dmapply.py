@@ -84,9 +84,9 @@ def _slotted(value: Any, refs: list[Ref]) -> Any:
     if isinstance(value, Part | Distributed):
         container, start = value.container if isinstance(value, Part) else value, len(refs)
         container.sharded.check_current()
-        refs += [part.ref for part in _handles(value)]
+        refs += [value.ref] if isinstance(value, Part) else container.sharded.refs
         return _Slot(part_maker(container), slice(start, len(refs)))
-    if type(value) in (list, tuple) and _has_handles(value):
+    if type(value) in (list, tuple) and value and (isinstance(value[0], Part) or _has_handles(value)):
         return _Nested(type(value), [_slotted(item, refs) for item in value])
     return value
 
@@ -212,6 +212,8 @@ def _column(argument: Any, plain: bool, number: int, span: slice, refs: list[Ref
 
 def _nearest_worker(items: Sequence[Any], default: int) -> int:
     """The one that holds most of the rows that a call reads. A tie goes to `default`, to spread the work."""
+    if len(items) == len(items[0]) == 1 and isinstance(items[0][0], Part):
+        return items[0][0].worker
     held = {default: 0}
     for part in _handles(list(items)):
         held[part.worker] = held.get(part.worker, 0) + part.length + 1

@@ -79,6 +79,22 @@ def merge_runs(runs: Sequence[Run]) -> Run:
     return [values[order], labels[0][order]]
 
 
+def code_totals(codes: Array, weights: Array | None = None) -> Array:
+    """`np.bincount`, for int64 codes, none of them negative, and float64 weights."""
+    if _suits_kernel(codes, codes.dtype, len(codes)):
+        return kernels_on("cpu", "tallies").code_totals(codes, weights)
+    return namespace(codes).bincount(codes, weights)
+
+
+def bin_totals(values: Array, edges: np.ndarray, weights: Array | None = None) -> np.ndarray | None:
+    """`np.histogram`'s counts, or None where no kernel suits: it compares and adds in float64."""
+    dtype = np.promote_types(values.dtype, edges.dtype)
+    real = dtype.kind == "f" and (weights is None or weights.dtype.char in "fd")
+    if not (real and len(edges) > 1 and _suits_kernel(values, dtype, values.size)):
+        return None
+    return kernels_on("cpu", "tallies").bin_totals(values, edges, weights)
+
+
 def long_product(a: Array, b: Array) -> Array:
     """`a @ b`, for vectors or matrices of one type whose shared axis is the long one."""
     return a @ b if is_cuda(a) else kernels_on("cpu", "product").long_product(a, b)

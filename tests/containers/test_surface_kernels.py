@@ -63,6 +63,30 @@ def test_searches(side, length, compiled):
         assert_matches(np.searchsorted(table, gd.asarray(values, 2), side), expected)
 
 
+@pytest.mark.parametrize(
+    "bins",
+    [1, 7, 100, [-np.inf, 0, 0, 1, np.inf], [1, 1], [-1, 1, 1], 1 + np.arange(30) * 2.0**-52, [0, 1e-320]],
+)
+def test_histograms(bins, compiled):
+    hard = hard_vector(4_000, "f8").reshape(-1, 4)
+    grid = np.linspace(-1, 1, 1_001)
+    for a in (hard, hard.T.astype("f4"), grid, grid.astype("f4"), np.arange(-9, 9)):
+        weights = RANDOM.random(a.shape)
+        for count in (
+            lambda x: np.histogram(x, bins, (-1, 1)),
+            lambda x, w=weights: np.histogram(x, bins, (-1, 1), weights=w),
+        ):
+            np.testing.assert_allclose(count(gd.asarray(a, 2))[0], count(a)[0], 0, 1e-9, strict=True)
+
+
+def test_counts_of_codes(compiled):
+    codes, weights = RANDOM.integers(0, 50, 600)[::2], RANDOM.random(300).astype("f4")
+    for shards in layouts(300):
+        x = gd.asarray(codes, shards)
+        found = np.bincount(x), np.bincount(x.astype("u1"), weights, 70)
+        assert_matches(found, (np.bincount(codes), np.bincount(codes, weights, 70)))
+
+
 @pytest.mark.parametrize("view", VIEWS)
 @pytest.mark.parametrize("dtype", ["f8", "i2", "c16", ">f4"])
 def test_rows_are_gathered_from_any_layout(view, dtype):
@@ -86,6 +110,14 @@ def test_long_lanes(view):
             np.percentile(x.astype(int), 99, 0),
         ),
         lambda x, y: (x.T @ y, x.T @ x, (x > 0).T @ (x > 3), x.astype("i1").T @ x.astype("i1")),
+        lambda x, y: (
+            x[:, 0] @ x,
+            x.T @ x[:, 1],
+            x[:, 0] @ x[:, 1],
+            np.linalg.norm(x),
+            np.hstack([x, y]),
+            x.imag,
+        ),
         lambda x, y: (np.sort(y, 0), (1 + x / 99).cumprod(0), x[:, 0].astype(int).cumsum(), np.diff(x, 2, 0)),
     ):
         for shards in (1, (8_500, 0, 500)):

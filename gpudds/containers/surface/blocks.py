@@ -87,7 +87,7 @@ def read(shard: Any, axis: int = 0, span: slice | None = None) -> Array:
 
 
 def unlocked(block: Array) -> Array:
-    """For NumPy's `argmax`, `bincount` and the like, which write nothing but copy what is read-only."""
+    """For NumPy's `argmax` and `take`, which write to no input, yet copy one that is read-only."""
     if not isinstance(block, np.ndarray) or block.flags.writeable:
         return block
     interface = block.__array_interface__

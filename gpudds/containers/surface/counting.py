@@ -7,7 +7,6 @@ import numpy as np
 
 from gpudds.containers.darray import DArray
 from gpudds.containers.numpy_protocol import implements
-from gpudds.containers.surface.blocks import unlocked
 from gpudds.containers.surface.reductions import accumulator, extremes
 from gpudds.containers.surface.templates import (
     Summary,
@@ -18,7 +17,7 @@ from gpudds.containers.surface.templates import (
     summarise_blocks,
 )
 from gpudds.runtime.arguments import checked_integer
-from gpudds_kernels.array_operations import merge_runs, search_sorted, stable_order
+from gpudds_kernels.array_operations import bin_totals, code_totals, merge_runs, stable_order
 from gpudds_kernels.arrays import Array, namespace, to_host
 
 SHORT_VECTOR = 1 << 20
@@ -97,8 +96,7 @@ def _weights_for(x: DArray, weights: Any) -> list[Any]:
 def _count_codes(start: int, codes: Array, *weights: Array) -> Summary:
     if (codes := codes.astype(np.intp, copy=False)).min() < 0:
         raise ValueError("bincount takes no negative values, nor any beyond int64")
-    reals = [unlocked(each.astype(np.float64, copy=False)) for each in weights]
-    return (namespace(codes).bincount(unlocked(codes), *reals),)
+    return (code_totals(codes, *(each.astype(np.float64, copy=False) for each in weights)),)
 
 
 def _add_padded(a: Summary, b: Summary) -> Summary:
@@ -133,6 +131,8 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
 
 
 def _count_bins(edges: np.ndarray, start: int, block: Array, *weights: Array) -> Summary:
+    if (counts := bin_totals(block, edges, *weights)) is not None:
+        return (counts,)
     xp, dtype = namespace(block), np.promote_types(block.dtype, edges.dtype)
     values, limits = block.astype(dtype, copy=not weights).ravel(), xp.asarray(edges.astype(dtype))
     if not weights:
@@ -140,13 +140,11 @@ def _count_bins(edges: np.ndarray, start: int, block: Array, *weights: Array) ->
         stops = xp.searchsorted(values, limits)
         stops[-1:] = xp.searchsorted(values, limits[-1:], "right")  # The last bin holds its upper edge.
         return (xp.diff(stops),)
-    bins = search_sorted(limits, values, "right")
+    bins = xp.searchsorted(limits, values, "right")
     bins[values == limits[-1]] = len(edges) - 1
     totals = xp.zeros(len(edges) + 1, accumulator(np.result_type(weights[0].dtype, np.int64)))
     if totals.dtype.kind == "f":
-        return (
-            xp.bincount(bins, unlocked(weights[0].ravel().astype(np.float64, copy=False)), len(totals))[1:-1],
-        )
+        return (xp.bincount(bins, weights[0].ravel().astype(np.float64, copy=False), len(totals))[1:-1],)
     # `bincount` would round large integers.
     order = xp.argsort(bins)
     running = xp.concatenate([totals[:1], weights[0].ravel()[order].cumsum(dtype=totals.dtype)])

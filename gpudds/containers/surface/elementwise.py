@@ -136,6 +136,9 @@ def _override(name: str, arity: int, *arguments: Any, **options: Any) -> DArray:
         raise TypeError(f"the options of {name} must be scalars with a DArray")
     if name == "real" and arguments[0].dtype.kind != "c":
         return operand(arguments[0])
+    if name == "imag" and arguments[0].dtype.kind != "c":
+        zeros = np.zeros_like(x := operand(arguments[0]))
+        return DArray(zeros.sharded, x.shape, zeros.dtype, x.axis, x.names)
     function = partial(_with_options, name, arguments[arity:], options)
     return elementwise(function, *arguments[:arity], style="lean" if "round" in name else "returns")
 

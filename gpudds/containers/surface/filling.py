@@ -27,8 +27,12 @@ def _generate(
 
 
 def _constant(shape: Shape, axis: int, value: Any, span: slice) -> Array:
-    xp, shape = worker_namespace(), with_length(shape, axis, span.stop - span.start)
-    return xp.full(shape, value, value.dtype) if any(value.tobytes()) else xp.zeros(shape, value.dtype)
+    shape = with_length(shape, axis, span.stop - span.start)
+    if not any(value.tobytes()):
+        return worker_namespace().zeros(shape, value.dtype)
+    out = recycling.empty(shape, value.dtype)
+    out.fill(value)
+    return out
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None, *, shards: Shards = None, axis: int = 0) -> DArray:

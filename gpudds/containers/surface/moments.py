@@ -196,6 +196,8 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
 
 
 def _squares(axes: Shape, start: int, block: Array) -> Summary:
+    if len(axes) == block.ndim == 2 and not block.flags.forc:
+        return (column_sums(block, None, False)[2].sum(),)
     return (column_sums(_real_columns(block, axes), None, False)[2],)
 
 
@@ -211,7 +213,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
         raise TypeError(f"norm takes a DArray with ord 1, 2 or inf for vectors, or 'fro', not {ord!r}")
     result = result_dtype(np.linalg.norm, x.dtype)
     if ord not in (1, np.inf) and x.dtype in KERNEL_DTYPES:
-        reduction = Reduction(_squares, add_summaries, _root, _reads_in_place(x, axis))
+        reduction = Reduction(_squares, add_summaries, _root, x.ndim <= 2 and axis != ())
         return reduce(np.linalg.norm, reduction, x, axis, keepdims, result)
     sizes = abs(x.astype(np.promote_types(x.dtype, np.float64), copy=False))
     if ord in (1, np.inf):

@@ -18,6 +18,7 @@ from gpudds.containers.surface.templates import (
     Result,
     Shape,
     Summary,
+    add_summaries,
     distributed,
     from_nothing,
     map_blocks,
@@ -145,6 +146,10 @@ def _typed(function: Any, reduction: Reduction, a: Any, axis: Any = None, *, kee
     return reduce(function, reduction, x, axis, keepdims, result_dtype(function, x.dtype))
 
 
+def _holds_flags(shard: Array) -> bool:
+    return shard.dtype == bool
+
+
 def _count_nonzero(axes: Shape, start: int, block: Array) -> Summary:
     flags = block.astype(bool, copy=False)
     whole = len(axes) == block.ndim
@@ -173,11 +178,13 @@ for _function, _ufunc, _aliases in [
         partial(_typed, _function, plain(_function.__name__, _ufunc))
     )
 for _function, _summarise, _ufunc in [
-    (np.count_nonzero, _count_nonzero, np.add),
     (np.nanmin, partial(_extreme_number, "min", np.inf), np.fmin),
     (np.nanmax, partial(_extreme_number, "max", -np.inf), np.fmax),
 ]:
     OVERRIDES[_function] = partial(_typed, _function, Reduction(_summarise, partial(merge_with, _ufunc)))
+OVERRIDES[np.count_nonzero] = partial(
+    _typed, np.count_nonzero, Reduction(_count_nonzero, add_summaries, in_place=_holds_flags)
+)
 
 
 def _both_ends(start: int, block: Array) -> Summary:
@@ -221,8 +228,10 @@ def _places(name: str, axis: int, block: Array) -> Array:
 def _locate(name: str, nan: Any, shape: Shape, split: int, axes: Shape, start: int, block: Array) -> Summary:
     """The extreme values, their positions in the whole array, and whether each lane is all NaN."""
     xp = namespace(block)
-    empty = xp.asarray(False) if nan is None else xp.isnan(block).all(axis=axes)
-    block = unlocked(block) if nan is None else without_nan(block, nan)
+    if nan is not None and (holes := xp.isnan(block)).any():
+        block, empty = without_nan(block, nan), holes.all(axis=axes)
+    else:
+        block, empty = unlocked(block), xp.asarray(False)
     if len(axes) == 1 < block.ndim:
         places = _places(name, axes[0], block)
         if split not in axes:  # Nothing will be merged, so the values are not needed.

@@ -173,6 +173,15 @@ class Result(NamedTuple):
     names: Names = None
 
 
+def _order(shape: Shape, parts: Sequence[Any], axes: Axes) -> str:
+    """A result is stored as the operands of its shape are or, if all are cut, as the largest is."""
+    alike = [part for part in parts if shape_of(part) == shape]
+    if not alike and None not in axes:
+        alike = [max(parts, key=lambda part: prod(part.shape))]
+    stored = [part.largest if isinstance(part, Joined) else part for part in alike]
+    return "F" if stored and all(map(by_columns, stored)) else "C"
+
+
 def _is_new(values: Array, shape: Shape, dtype: np.dtype, parts: Sequence[Any]) -> bool:
     """Whether `values` can be the result's shard as it is."""
     if not is_array(values) or (values.shape, values.dtype) != (shape, dtype):
@@ -189,12 +198,7 @@ def _map_shard(
     whole = 0 < size <= most and are_resident(parts, most)
     if whole and not writes and _is_new(values := function(*parts), shape, result.dtype, parts):
         return values
-    alike = [
-        by_columns(part.largest if isinstance(part, Joined) else part)
-        for part in parts
-        if shape_of(part) == shape
-    ]
-    out = recycling.empty(shape, result.dtype, "F" if alike and all(alike) else "C")
+    out = recycling.empty(shape, result.dtype, _order(shape, parts, axes))
     if whole and writes:
         function(*parts, out=out)
     elif whole:

@@ -1,5 +1,7 @@
 """Products with one long side, as stacks of products that are small enough for BLAS not to pack them."""
 
+from math import prod
+
 import numpy as np
 
 SMALL_PRODUCT = 1 << 14
@@ -24,9 +26,13 @@ def tall_product(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
 
 
 def long_product(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    head = len(b) - len(b) % STACKED_TERMS
-    if not (head and a.ndim == b.ndim == 2 and 1 < len(a) * b.shape[1] <= MOST_SUMS):
+    """Unlike `dot`, `matmul` holds the GIL while its result is small. A stack of results is not."""
+    if a.ndim == b.ndim == 1:
+        return np.dot(a, b)
+    head, shape = len(b) - len(b) % STACKED_TERMS, a.shape[:-1] + b.shape[1:]
+    if not (head and 0 < prod(shape) <= MOST_SUMS):
         return a @ b
-    left = a[:, :head].reshape(len(a), -1, STACKED_TERMS).swapaxes(0, 1)
-    stack = left @ b[:head].reshape(-1, STACKED_TERMS, b.shape[1])
-    return stack.sum(axis=0, dtype=stack.dtype) + a[:, head:] @ b[head:]
+    count = head // STACKED_TERMS
+    left = a[..., :head].reshape(-1, count, STACKED_TERMS).swapaxes(0, 1)
+    stack = left @ b[:head].reshape(count, STACKED_TERMS, -1)
+    return stack.sum(axis=0, dtype=stack.dtype).reshape(shape) + a[..., head:] @ b[head:]
