@@ -222,3 +222,11 @@ def _locate(numpy, a, axis=None, **options):
         nan = np.isnan(a)
         a = np.where(nan & (nan.cumsum(axis).reshape(a.shape) < nan.sum(axis, keepdims=True)), 0, a)
     return numpy(a, axis, **options)
+
+
+@differs("cumsum", "cumprod")
+def _scan(numpy, a, axis=None, dtype=None):
+    result = numpy(a, axis, dtype)
+    if result.ndim == 1 and result.dtype.kind in "fc":
+        raise Unreliable("the order of a flat scan's operations varies between runs")
+    return result
