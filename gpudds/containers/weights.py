@@ -16,6 +16,7 @@ from gpudds.containers.darray import DArray
 from gpudds.containers.dask_arrays import is_dask_array
 from gpudds.containers.grouping import grouped
 from gpudds.containers.observations import Observations, first_found, observations
+from gpudds.containers.sparse.views import USUAL_ROW_ENTRIES, grouped_sparse
 from gpudds.containers.zipping import zip_tasks
 from gpudds.runtime.sharded import Sharded
 from gpudds.runtime.tiles import as_array, tiles
@@ -83,9 +84,10 @@ def weighted_shards(rows: Observations) -> Sharded:
     """The shards to summarise: with their weights, if they have any."""
     if rows.weights is None and len(rows.sharded.sizes) == 1:
         return rows.sharded
-    parts = [rows.sharded] if rows.weights is None else [rows.sharded, rows.weights]
-    data, *weights = parts if rows.sparse else [grouped(part, rows.p) for part in parts]
-    return map_pairs(Weighted, data, *weights) if weights else data
+    data = grouped_sparse(rows.sharded) if rows.sparse else grouped(rows.sharded, rows.p)
+    if rows.weights is None:
+        return data
+    return map_pairs(Weighted, data, grouped(rows.weights, USUAL_ROW_ENTRIES if rows.sparse else rows.p))
 
 
 class _SideBySide:

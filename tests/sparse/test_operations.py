@@ -161,6 +161,15 @@ def test_joins_and_shuffles_keep_the_split_axis_on_many_shards():
     assert_same(x[-11], matrix.toarray()[-11])
 
 
+def test_many_small_shards_are_read_in_groups():
+    matrix, weights = counts(300, 7), np.arange(300) % 3
+    x, dense = gd.asarray(matrix, shards=(0, *[3] * 100, 0)), matrix.toarray()
+    assert_same(x.var(0), dense.var(0), rtol=1e-13)
+    assert_same(x.max(), dense.max())
+    assert_same(gd.cov(x, weights=weights), np.cov(dense.T, fweights=weights), atol=1e-13)
+    assert_same(gd.prcomp(x).x, gd.prcomp(dense).x, atol=1e-10)
+
+
 def index(data, length):
     """An index for NumPy, and the same as it may be given to a DArray."""
     kind = data.draw(st.sampled_from(["slice", "mask", "positions"]))

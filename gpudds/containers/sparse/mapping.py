@@ -11,6 +11,7 @@ from gpudds.bsp.mapping import map_merge, merge_tiles
 from gpudds.containers import layout
 from gpudds.containers.conversion import local_data
 from gpudds.containers.darray import DArray
+from gpudds.containers.sparse.views import grouped_sparse
 from gpudds.containers.zipping import zip_tasks
 from gpudds.runtime.sharded import Sharded
 from gpudds.runtime.sparse_tiles import sparse_tiles
@@ -83,4 +84,4 @@ def _over_tiles(summarise: Callable[[Csr], Any], merge: Any, shard: Any, start: 
 
 def merge_all_tiles(sharded: Sharded, summarise: Callable[[Csr], Any], merge: Any) -> Any:
     """Merge `summarise(tile)` over every tile, in a fixed order. No rows give None."""
-    return merge_shards(sharded, merge, partial(_over_tiles, summarise, merge))
+    return merge_shards(grouped_sparse(sharded), merge, partial(_over_tiles, summarise, merge))

@@ -1,17 +1,24 @@
 """Parts of a sparse shard for the algorithms, which are made a tile at a time as they are read."""
 
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from gpudds.containers.grouping import grouped
+from gpudds.containers.lazy import overlaps
+from gpudds.runtime.sharded import Sharded
 from gpudds.runtime.sparse_tiles import as_csr, is_sparse
 from gpudds.runtime.tiles import tiles
 from gpudds.runtime.worker import current_device
 from gpudds_kernels.arrays import Array, namespace
 from gpudds_kernels.csr import Csr
 from gpudds_kernels.sparse_operations import expanded, take_columns, transposed
+
+USUAL_ROW_ENTRIES = 32
+"""A guess by which to group small shards. Counting the entries of those in files would take a pass."""
 
 
 class SparseColumns:
@@ -23,6 +30,28 @@ class SparseColumns:
 
     def __getitem__(self, rows: slice) -> Csr:
         return take_columns(as_csr(self._shard, rows), self._positions)
+
+
+class _StackedRows:
+    """Small sparse shards, one below the other. Their rows are joined as they are read."""
+
+    def __init__(self, *shards: Any) -> None:
+        self._shards, self._stops = shards, list(accumulate(shard.shape[0] for shard in shards))
+        self.shape, self.dtype = (self._stops[-1], shards[0].shape[1]), shards[0].dtype
+        self.nnz = sum(shard.nnz for shard in shards)
+
+    def __getitem__(self, rows: slice) -> Csr:
+        runs = list(overlaps(self._stops, *rows.indices(self.shape[0])[:2])) or [(0, 0, 0)]
+        return Csr.stacked([as_csr(self._shards[k], slice(a, b)) for k, a, b in runs])
+
+
+def _stacked_rows(*shards: Any) -> Any:
+    return shards[0] if len(shards) == 1 else _StackedRows(*shards)
+
+
+def grouped_sparse(sharded: Sharded) -> Sharded:
+    """`grouping.grouped`, for sparse rows."""
+    return grouped(sharded, USUAL_ROW_ENTRIES, _stacked_rows)
 
 
 class DenseByColumns:

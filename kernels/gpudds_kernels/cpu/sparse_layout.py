@@ -1,10 +1,11 @@
-"""Rearrange sparse rows, mostly by SciPy."""
+"""Rearrange sparse rows. The kernels move values as unsigned integers, so types of one size share them."""
 
 from typing import Any
 
 import numpy as np
 
 from gpudds_kernels.cpu.compiler import kernel, reads, writes
+from gpudds_kernels.cpu.sparse_folds import entries
 from gpudds_kernels.csr import Csr
 
 
@@ -25,7 +26,37 @@ def take_rows(x: Csr, rows: np.ndarray) -> Csr:
     return Csr(data.view(x.dtype), indices, indptr, x.shape[1])
 
 
+@kernel(reads("i4"), reads("i8"), reads("i4"), writes("i8"))
+def _count_kept(indices: Any, indptr: Any, places: Any, out: Any) -> None:
+    count = 0
+    for row in range(len(indptr) - 1):
+        for entry in entries(indptr, row):
+            count += places[np.uint32(indices[entry])] >= 0
+        out[row + 1] = count
+
+
+@kernel(writes, writes("i4"), reads("u1"), reads("i4"), reads("i4"))
+def _copy_kept(data: Any, indices: Any, old_bytes: Any, old_indices: Any, places: Any) -> None:
+    old_data, size = old_bytes.view(data.dtype), np.uint64(0)
+    for entry in range(len(old_indices)):
+        # Each is written and some are then written over, which spares a branch that cannot be predicted.
+        place = places[np.uint32(old_indices[entry])]
+        data[size], indices[size] = old_data[entry], place
+        size += np.uint64(place >= 0)
+
+
+def _rising_columns(x: Csr, columns: np.ndarray) -> Csr:
+    places, indptr = np.full(x.shape[1], -1, np.int32), np.zeros(len(x) + 1, np.int64)
+    places[columns] = np.arange(len(columns))
+    _count_kept(x.indices, x.indptr, places, indptr)
+    data, indices = (np.empty(indptr[-1] + 1, dtype) for dtype in (f"u{x.dtype.itemsize}", np.int32))
+    _copy_kept(data, indices, x.data.view(np.uint8), x.indices, places)
+    return Csr(data[:-1].view(x.dtype), indices[:-1], indptr, len(columns))
+
+
 def take_columns(x: Csr, columns: np.ndarray) -> Csr:
+    if (columns[1:] > columns[:-1]).all():
+        return _rising_columns(x, columns)
     taken = x.matrix()[:, columns]
     if (np.diff(columns) < 0).any():
         taken.has_sorted_indices = False
