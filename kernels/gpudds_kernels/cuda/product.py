@@ -17,3 +17,11 @@ def tall_product(a: Array, b: Array, out: Array) -> None:
                 cupy.dot(a[rows], b, out=out[rows])
             else:
                 out[rows] = a[rows] @ b
+
+
+def long_product(a: Array, b: Array) -> Array:
+    if a.ndim == 1:
+        return a @ b
+    out = cupy.empty((len(a), *b.shape[1:]), a.dtype)
+    tall_product(a, b, out)
+    return out
