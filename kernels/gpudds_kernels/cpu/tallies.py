@@ -34,12 +34,12 @@ def _add_by_bin(values: Any, edges: Any, weights: Any, totals: Any) -> None:
 
 
 def _flat(x: np.ndarray | None) -> np.ndarray:
-    return _NONE if x is None else np.require(x, np.float64, "CA").reshape(-1)
+    return _NONE if x is None else np.require(x, np.float64, ["C", "A"]).reshape(-1)
 
 
 def code_totals(codes: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     totals = np.zeros(int(codes.max()) + 1)
-    _add_by_code(np.require(codes, np.int64, "CA"), _flat(weights), totals)
+    _add_by_code(np.require(codes, np.int64, ["C", "A"]), _flat(weights), totals)
     return totals.astype(np.intp) if weights is None else totals
 
 
