@@ -97,7 +97,7 @@ def bin_totals(values: Array, edges: np.ndarray, weights: Array | None = None) -
 
 def long_product(a: Array, b: Array) -> Array:
     """`a @ b`, for vectors or matrices of one type whose shared axis is the long one."""
-    return a @ b if is_cuda(a) else kernels_on("cpu", "product").long_product(a, b)
+    return kernels_for(a, "product").long_product(a, b)
 
 
 def gather_rows(shards: Sequence[np.ndarray], positions: np.ndarray, out: np.ndarray) -> None:

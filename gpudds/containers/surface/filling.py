@@ -31,7 +31,7 @@ def _constant(shape: Shape, axis: int, value: Any, span: slice) -> Array:
     if not any(value.tobytes()):
         return worker_namespace().zeros(shape, value.dtype)
     out = recycling.empty(shape, value.dtype)
-    out.fill(value)
+    worker_namespace().copyto(out, value)  # CuPy's `fill` turns -0.0 into 0.0.
     return out
 
 

@@ -17,7 +17,7 @@ from gpudds_kernels.common.samplers import LEAST_REJECTION_MEAN, binomial, log_m
 
 MOST_TABLED_ROWS = 256
 LEAST_REPLICATES = 256
-"""Fewer replicates would not repay the tables."""
+"""Fewer replicates would not repay the tables, except the small ones of a node of a few rows."""
 
 TERMS = 32
 DOUBT = 1e-9
@@ -113,7 +113,7 @@ def split_node(draws: Any, start: int, size: int, key: Key, replicates: Any, rig
     """Set `right` to each replicate's `right_draws`."""
     left = left_size(size)
     p, node = (size - left) / size, start + left
-    if len(draws) >= LEAST_REPLICATES and size < MOST_TABLED_ROWS:
+    if size < MOST_TABLED_ROWS and len(draws) >= min(LEAST_REPLICATES, size * size // 2 + 8):
         for r in range(len(draws)):
             right[r] = -1
         _by_inversion(draws, p, key, node, replicates, right)
