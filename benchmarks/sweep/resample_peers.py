@@ -1,6 +1,6 @@
 """What one writes in NumPy for the resampling that SciPy and arch lack. Replicates lie along the rows."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import scipy.linalg
@@ -210,16 +210,16 @@ def jackknife_summary(t0, moves):
 
 
 def interval(t0, t, kind, influence=None, var_t0=None, var_t=None):
-    """At 80%."""
-    tails = np.array([0.1, 0.9])
+    """At 80%, from the ranks (R + 1) p."""
+    tails, quantile = np.array([0.1, 0.9]), partial(np.quantile, axis=0, method="weibull")
     if kind == "norm":
         return 2 * t0 - t.mean(axis=0) + ndtri(tails)[:, None] * t.std(axis=0, ddof=1)
     if kind == "stud":
-        return t0 - np.sqrt(var_t0) * np.quantile((t - t0) / np.sqrt(var_t), tails[::-1], axis=0)
+        return t0 - np.sqrt(var_t0) * quantile((t - t0) / np.sqrt(var_t), tails[::-1])
     if kind != "bca":
-        ends = np.quantile(t, tails, axis=0)
+        ends = quantile(t, tails)
         return ends if kind == "perc" else 2 * t0 - ends[::-1]
     bias, a = ndtri((t < t0).mean(axis=0)), (influence**3).sum(0) / (6 * (influence**2).sum(0) ** 1.5)
     z = bias + ndtri(tails)[:, None]
     levels = ndtr(bias + z / (1 - a * z))
-    return np.transpose([np.quantile(each, own) for each, own in zip(t.T, levels.T, strict=True)])
+    return np.transpose([quantile(each, own) for each, own in zip(t.T, levels.T, strict=True)])

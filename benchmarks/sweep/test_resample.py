@@ -157,10 +157,18 @@ CASES = [
 ]
 
 
+SLOW_PEERS = {
+    *("boot mean", "boot var", "boot median", "boot lm", "bootstrap", "boot quantile", "boot, importance"),
+    *("boot, balanced", "boot, Poisson", "boot, Poisson in strata of 3", "boot, parametric"),
+    *("tsboot, scramble", "tsboot, model", "censboot, model"),
+}
+
+
 def replicates(name, form):
     """The usual 999, or few where the peers would take minutes. That counts our fixed costs more heavily."""
-    one_column = name not in ANY_FORM or name in ("boot trimmed_mean", "boot, own function")
-    return 999 if form.startswith("tiny") else 40 if one_column else 20
+    if form.startswith("tiny"):
+        return 999
+    return 8 if name in SLOW_PEERS else 20 if name in ("boot corr", "boot pca_sdev", "tsboot") else 40
 
 
 @pytest.mark.parametrize(("name", "form"), CASES)
@@ -218,5 +226,5 @@ def test_intervals(sweep, kind, form):
         partial(gd.boot_ci, t0, t, kind, 0.8, **given.get(kind, {})),
         partial(peers.interval, t0, t, kind, **given.get(kind, {})),
     )
-    # R interpolates between neighbouring replicates in another way than NumPy.
+    # R interpolates between neighbouring replicates on the normal scale.
     np.testing.assert_allclose([ours.low, ours.high], theirs, atol=30 / len(t))

@@ -6,7 +6,6 @@ from functools import cache, partial
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.linalg
 
 import gpudds as gd
 from benchmarks.sweep.forms import FORMS, TEN_TIMES, USUAL, VALUES, float64, matrix
@@ -29,17 +28,6 @@ def _rows(form):
     return *(in_batches(each, size) if size else [each] for each in (x.ours, x.theirs)), x.shards
 
 
-def _merged_factors(batches):
-    """The sketch keeps a triangular factor, since it cannot go back to data that proves ill-conditioned."""
-    origin = float64(batches[0])[0]
-    r = np.empty((0, len(origin) + 1))
-    for batch in batches:
-        rows = np.empty((len(r) + len(batch), r.shape[1]), order="F")
-        rows[: len(r)], rows[len(r) :, 0], rows[len(r) :, 1:] = r, 1, float64(batch) - origin
-        r = scipy.linalg.qr(rows, mode="raw", overwrite_a=True)[1]
-    return r[1:, 1:].T @ r[1:, 1:] / (r[0, 0] ** 2 - 1)
-
-
 def _merged_scatters(batches):
     count = mean = scatter = 0
     for batch in map(float64, batches):
@@ -53,14 +41,14 @@ def _merged_scatters(batches):
 @pytest.mark.parametrize("form", ROW_FORMS)
 def test_moments(sweep, form):
     ours, theirs, shards = _rows(form)
-    found, *expected = sweep(
+    found, expected = sweep(
         "Moments.cov",
         form,
         lambda: fed(gd.stream.Moments(), ours).cov(),
         partial(_merged_scatters, theirs),
         shards=shards,
     )
-    np.testing.assert_allclose(found, expected[0], rtol=1e-7, atol=1e-9)
+    np.testing.assert_allclose(found, expected, rtol=1e-7, atol=1e-9)
 
 
 def _kll_medians(batches):
