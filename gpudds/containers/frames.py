@@ -187,7 +187,7 @@ def _index(names: tuple[str, ...]) -> Any:
 
 def pandas_columns(names: Sequence[str]) -> Any:
     """pandas takes longer to make an index of text than a frame. A view can be renamed on its own."""
-    return _index(tuple(names)).view() if all(type(name) is str for name in names) else list(names)
+    return _index(tuple(names)).view() if set(map(type, names)) == {str} else list(names)
 
 
 def like_frame(original: Any, values: np.ndarray, names: Sequence[str]) -> Any:

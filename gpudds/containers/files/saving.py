@@ -115,12 +115,9 @@ def _write_hdf5(path: str, key: str, outline: _Outline, starts: Sequence[int], *
                 node[row : row + len(block)] = block
 
 
-def _chunk_rows(outline: _Outline) -> int:
-    return max(min(block_rows(outline) // CHUNKS_PER_BLOCK, outline.shape[0]), 1)
-
-
 def _start_zarr(path: str, outline: _Outline) -> Any:
-    chunks = (_chunk_rows(outline), *(max(n, 1) for n in outline.shape[1:]))
+    rows = min(block_rows(outline) // CHUNKS_PER_BLOCK, outline.shape[0])
+    chunks = tuple(max(n, 1) for n in (rows, *outline.shape[1:]))
     options = {"shape": outline.shape, "dtype": outline.dtype, "attributes": outline.attributes}
     return require("zarr", "io").create_array(Path(path), chunks=chunks, **options)
 
@@ -139,7 +136,7 @@ def _write_chunks(array: Any, pieces: Iterable[tuple[int, np.ndarray]]) -> list[
 
 
 def _write_zarr(array: Any, outline: _Outline, starts: Sequence[int], *shards: Any) -> list[Any]:
-    size = _chunk_rows(outline)
+    size = array.chunks[0]
     pieces = (_host_blocks(outline, shard, first, size) for shard, first in zip(shards, starts, strict=True))
     return _write_chunks(array, chain.from_iterable(pieces))
 

@@ -80,6 +80,21 @@ def own_values(array: Any, dtype: Any, extra: int = 0) -> np.ndarray:
     return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array) + extra)[array.offset :]
 
 
+def unpacked(flags: Any) -> np.ndarray:
+    """Arrow's booleans, none of them null, as NumPy's. NumPy converts bits ten times as fast as Arrow."""
+    flags = one_array(flags)
+    bits = np.frombuffer(flags.buffers()[1] or b"", np.uint8)[flags.offset // 8 :]
+    return np.unpackbits(bits, count=flags.offset % 8 + len(flags), bitorder="little")[
+        flags.offset % 8 :
+    ].view(bool)
+
+
+def packed(mask: np.ndarray) -> Any:
+    return pa.Array.from_buffers(
+        pa.bool_(), len(mask), [None, pa.py_buffer(np.packbits(mask, bitorder="little"))]
+    )
+
+
 def decoded_type(kind: Any) -> Any:
     return kind.value_type if pa.types.is_dictionary(kind) else kind
 

@@ -54,9 +54,9 @@ def _flags(names: Sequence[str], truth: Callable[[Any], Any], missing: bool, row
     mask = np.empty(rows.length, bool)
     for start, batch in rows.batches(names):
         flags = truth(batch)
-        mask[start : start + len(batch)] = (
+        mask[start : start + len(batch)] = arrow.unpacked(
             flags.fill_null(missing) if flags.null_count else flags
-        ).to_numpy()
+        )
     return mask
 
 
@@ -131,7 +131,7 @@ def _complete(names: Sequence[str], rows: Rows) -> np.ndarray:
     for start, batch in rows.held(names):
         for column in map(arrow.missing_as_null, batch.vectors(names).suspects()):
             if column.null_count:
-                mask[start : start + batch.length] &= column.is_valid().to_numpy()
+                mask[start : start + batch.length] &= arrow.unpacked(column.is_valid())
     return mask
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpudds.containers.tables.arrow import decoded, missing_as_null, one_array, own_values, pa, pc
+from gpudds.containers.tables.arrow import decoded, missing_as_null, one_array, own_values, pa, pc, unpacked
 from gpudds.containers.tables.vectors import NO_CODES, plain_dtypes
 from gpudds_kernels.dispatch import kernels_on
 from gpudds_kernels.resampling import factorize
@@ -71,7 +71,7 @@ def _of_key(array: Any) -> Groups:
         return _of_any_type(array)
     if not array.null_count:
         return groups
-    return _of_labels((groups.codes + 1) * array.is_valid().to_numpy(zero_copy_only=False))
+    return _of_labels((groups.codes + 1) * unpacked(array.is_valid()))
 
 
 def _key(column: Any) -> Any:

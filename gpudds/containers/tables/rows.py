@@ -9,7 +9,7 @@ import numpy as np
 
 from gpudds.containers import lazy
 from gpudds.containers.lazy import blocks, overlaps
-from gpudds.containers.tables.arrow import pa
+from gpudds.containers.tables.arrow import pa, packed
 from gpudds.containers.tables.vectors import LEAST_GATHERED_VALUES, Vectors
 from gpudds.runtime.caching import cached_property
 
@@ -213,7 +213,7 @@ def filtered(names: Sequence[str], rows: Rows, mask: np.ndarray) -> Rows:
     if not isinstance(rows, Held):
         return Masked(rows, mask)
     if rows.length * len(names) < LEAST_GATHERED_VALUES:
-        return Held(rows.whole(names).filter(pa.array(mask)))
+        return Held(rows.whole(names).filter(packed(mask)))
     return Held(rows.vectors(names).filtered(mask))
 
 

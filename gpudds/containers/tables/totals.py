@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpudds.bsp.mapping import merge_tiles
-from gpudds.containers.tables.arrow import decoded, pa, pc
+from gpudds.containers.tables.arrow import decoded, pa, pc, unpacked
 from gpudds.containers.tables.keys import Groups, grouped_by
 from gpudds.containers.tables.rows import Held, Rows
 from gpudds.containers.tables.vectors import Vectors, kernels
@@ -106,7 +106,7 @@ _MERGES: dict[str, Callable[..., np.ndarray]] = {
 
 
 def _present(column: Any, groups: Groups) -> Groups:
-    return groups.only(column.is_valid().to_numpy()) if column.null_count else groups
+    return groups.only(unpacked(column.is_valid())) if column.null_count else groups
 
 
 def _of_copy(total: str, dtype: np.dtype, column: Any, groups: Groups) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpudds.containers.tables.arrow import cut, pa
+from gpudds.containers.tables.arrow import cut, pa, packed
 from gpudds.runtime.caching import cached_property
 from gpudds_kernels.dispatch import kernels_on
 
@@ -91,7 +91,7 @@ class Vectors:
                 columns[j] = column
         if self.apart:
             for j, column in zip(
-                self.apart, self._table.select(self.apart).filter(mask).columns, strict=True
+                self.apart, self._table.select(self.apart).filter(packed(mask)).columns, strict=True
             ):
                 columns[j] = column
         return pa.Table.from_arrays(columns, schema=self._table.schema)
