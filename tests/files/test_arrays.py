@@ -40,6 +40,14 @@ def test_shapes_and_types(tmp_path, suffix, x):
     assert_same(gd.load(tmp_path / f"x.{suffix}"), x)
 
 
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_many_shards_to_a_chunk(tmp_path, suffix):
+    gd.save(path := tmp_path / f"x.{suffix}", gd.asarray(X, 100))
+    x = gd.load(path, shards=70)
+    assert_same(x.persist(), X)
+    assert_same(x[1:] - x[:-1], np.diff(X, axis=0))
+
+
 def test_files_from_other_writers_in_natural_order(tmp_path):
     np.save(tmp_path / "part-1.npy", np.asfortranarray(X[:200]).astype(">f8"))
     with h5py.File(tmp_path / "part-2.h5", "w") as file:

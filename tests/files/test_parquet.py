@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpudds as gd
+from gpudds.containers.files import parquet
 from tests.support import assert_same, correlated
 
 pytestmark = pytest.mark.backends
@@ -48,6 +49,17 @@ def test_lazy_rows_in_natural_order(tmp_path):
     assert_same(kept["e"], X[X[:, 0] > 0, 1:])
     assert_same(frame.assign(y=X[:, 1])[100:500].repartition(2).persist()["y"], X[100:500, 1])
     assert frame.groupby("zip").size().collect()["size"].tolist() == [200] * 3
+
+
+def test_a_row_group_is_decoded_once_by_each_worker(tmp_path, monkeypatch, backend):
+    gd.dframe(TABLE.select(["id"]), 100).to_parquet(tmp_path / "many.parquet")
+    assert pq.read_metadata(tmp_path / "many.parquet").num_row_groups < 10 or not backend.shares_memory
+    pq.write_table(TABLE, tmp_path / "t.parquet")
+    frame, opened, reader = gd.read_parquet(tmp_path / "t.parquet", shards=50), [], parquet._reader
+    monkeypatch.setattr(parquet, "_reader", lambda path: opened.append(path) or reader(path))
+    for _ in range(2):
+        assert_same(frame["id"], TABLE["id"])
+    assert len(opened) <= 2 * backend.workers or not backend.shares_memory
 
 
 def test_other_writers_hive_folders_and_index(tmp_path):

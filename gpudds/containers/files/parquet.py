@@ -41,6 +41,8 @@ class _File(NamedTuple):
     folders: dict[str, Any]
     """The columns that its Hive folders give."""
     whole_schema: bytes | None
+    cursors: KeepsPlace
+    """A shard that ends within a row group leaves its cursor here, for the shard that starts at that row."""
 
     @property
     def length(self) -> int:
@@ -83,7 +85,7 @@ def _open(path: str, root: str) -> _File:
     pairs = [folder.partition("=") for folder in os.path.relpath(path, root).split(os.sep)[:-1]]
     folders = {unquote(k): None if v == HIVE_NULL else unquote(v) for k, equals, v in pairs if equals}
     folders = {name: value for name, value in folders.items() if name not in known}
-    return _File(file, schema, stops, widths, with_nulls, folders, notes.get(SCHEMA_KEY))
+    return _File(file, schema, stops, widths, with_nulls, folders, notes.get(SCHEMA_KEY), KeepsPlace())
 
 
 def _with_folder_columns(files: list[_File]) -> list[_File]:
@@ -142,6 +144,18 @@ class _ParquetRows(Rows, KeepsPlace):
         self._first, self.length = start, stop - start
         self._schemas: dict[tuple[str, ...], Any] = {}
 
+    def _decoded(self, names: tuple[str, ...], start: int, stop: int) -> Any:
+        """`start` and `stop` count the file's rows."""
+        file = self._file
+        cursor = self.take_place(names) or file.cursors.take_place((names, start))
+        cursor = cursor or _Cursor(file, names, DECODED_BLOCKS * self.batch_rows(names))
+        table = cursor.read(start, stop)
+        if stop < self._first + self.length:
+            self.keep_place(names, cursor)
+        elif stop not in file.group_stops:
+            file.cursors.keep_place((names, stop), cursor)
+        return table
+
     def read(self, names: Sequence[str], start: int, stop: int) -> Any:
         if (key := tuple(names)) not in self._schemas:
             every = list(key) == self._whole.names
@@ -153,12 +167,7 @@ class _ParquetRows(Rows, KeepsPlace):
         stored, table = tuple(name for name in names if name not in file.folders) if file.folders else key, {}
         with file.file.reading():
             if stored:
-                cursor = self.take_place(stored) or _Cursor(
-                    file, stored, DECODED_BLOCKS * self.batch_rows(stored)
-                )
-                table = cursor.read(self._first + start, self._first + stop)
-                if stop < self.length:
-                    self.keep_place(stored, cursor)
+                table = self._decoded(stored, self._first + start, self._first + stop)
             if len(stored) < len(names):
                 repeated = {name: pa.repeat(value, stop - start) for name, value in file.folders.items()}
                 table = pa.table({name: table[name] for name in stored} | repeated)

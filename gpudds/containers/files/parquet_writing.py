@@ -12,14 +12,15 @@ from gpudds.containers.files.paths import absolute
 from gpudds.containers.tables import arrow
 from gpudds.containers.tables.arrow import pa, pq
 from gpudds.containers.tables.dframe import DFrame
-from gpudds.containers.tables.rows import Rows
+from gpudds.containers.tables.rows import Rows, chained
 from gpudds.runtime.backend import Task
 
 MOST_FOLDERS = 100_000
 
 
 def _batches(schema: Any, shards: Sequence[Rows]) -> Iterator[Any]:
-    return (batch for rows in shards for _, batch in rows.batches(schema.names))
+    """Each becomes a row group, so they run on from one shard into the next."""
+    return (batch for _, batch in chained(*shards).batches(schema.names))
 
 
 def _write_file(path: str, schema: Any, *shards: Rows) -> None:

@@ -16,6 +16,7 @@ from gpudds.containers.files.atomic import once, replacing
 from gpudds.containers.files.loading import NAMES_ATTRIBUTE
 from gpudds.containers.files.paths import absolute
 from gpudds.containers.files.stored import is_zarr
+from gpudds.containers.grouping import grouped_rows
 from gpudds.containers.lazy import block_rows, blocks, row_bytes
 from gpudds.containers.sparse.array import SparseArray
 from gpudds.containers.tables.dframe import DFrame
@@ -187,7 +188,7 @@ def save(path: str | os.PathLike[str], x: Any, key: str | None = None) -> None:
     x = asarray(x)
     if isinstance(x, SparseArray) and suffix not in HDF5_SUFFIXES:
         raise TypeError("a sparse array is saved to HDF5 (.h5); toarray() makes it dense, if that fits")
-    _write(path, suffix, x.repartition(len(x.shard_sizes), axis=0) if x.axis else x, key)
+    _write(path, suffix, grouped_rows(x.repartition(len(x.shard_sizes), axis=0) if x.axis else x), key)
     if suffix == ".zarr" and key is not None:
         once(x.sharded.backend, _refresh_summary, path)
 

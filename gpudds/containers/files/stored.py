@@ -15,10 +15,14 @@ from gpudds.runtime.errors import FileError, require
 MOST_BAND_BYTES = 128 << 20
 
 
-class Stored(ABC):
-    """`band` is the number of rows that are compressed together."""
+class Stored(KeepsPlace, ABC):
+    """`band` is the number of rows that are compressed together.
+
+    A shard that ends within a band leaves it here, for the shard that starts at that row.
+    """
 
     def __init__(self, file: Opened, shape: tuple[int, ...], dtype: Any, band: int = 1) -> None:
+        super().__init__()
         self.file, self.shape, self.band = file, tuple(map(int, shape)), band
         if getattr(dtype, "kind", "O") not in "biufc":
             raise FileError(f"{file.path} holds {dtype}, not numbers; a load never unpickles objects")
@@ -146,12 +150,14 @@ class StoredRows(KeepsPlace):
         if self._band == 1:
             return self._stored.read(start, stop)
         self._stored.file.check()
-        first, rows = self.take_place(None) or (0, np.empty(0))
+        first, rows = self.take_place(None) or self._stored.take_place(start) or (0, np.empty(0))
         while start < stop:
             if not first <= start < first + len(rows):
-                first, rows = start, self._stored.read(start, min(stop + -stop % self._band, self._end))
+                end = min(stop + -stop % self._band, self._stored.shape[0])
+                first, rows = start, self._stored.read(start, end)
             pieces.append(rows[start - first : stop - first])
             start += len(pieces[-1])
         if stop < first + len(rows):
-            self.keep_place(None, (first, rows))
+            keeper, key = (self, None) if stop < self._end else (self._stored, stop)
+            keeper.keep_place(key, (first, rows))
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
