@@ -173,7 +173,10 @@ class _TrimmedMean(_OfEachColumn):
 
 
 def quantile(q: float | Sequence[float], column: Which = None) -> Statistic:
-    """One or more of each column's quantiles, interpolated as by `np.quantile`."""
+    """One or more of each column's quantiles, interpolated as by `np.quantile`.
+
+    Columns of up to 65,536 rows may be gathered and sorted, as for `trimmed_mean`.
+    """
     probabilities = tuple(checked_number("q", each) for each in np.atleast_1d(q).tolist())
     if not probabilities or not all(0 <= each <= 1 for each in probabilities):
         raise ValueError(f"q must be from 0 to 1, not {q}")
