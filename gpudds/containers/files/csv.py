@@ -36,6 +36,10 @@ def _each(function: Callable[[Any], Any], items: Sequence[Any], rows: int) -> li
         return list(pool.map(function, items))
 
 
+def _text_names(table: Any) -> list[str]:
+    return [name for name, kind in arrow.kinds_of(table.schema).items() if pa.types.is_large_string(kind)]
+
+
 class _Reader(NamedTuple):
     """`options` are DuckDB's."""
 
@@ -75,10 +79,11 @@ class _Reader(NamedTuple):
         if len(names) == 1 or not wanted or not set(wanted) <= set(names):
             return None
         table = plain.table(names, self.header is not False, wanted, self.dtypes, self.spelling)
-        columns = [None] if table is None else _each(csv_plain.checked, table.columns, len(table))
-        if any(column is None for column in columns) or csv_plain.may_have_blank_rows(columns):
+        if table is None or not all(map(csv_plain.is_exact, table.columns)):
             return None
-        return pa.Table.from_arrays(columns, wanted)
+        columns, texts = dict(zip(wanted, table.columns, strict=True)), _text_names(table)
+        columns.update(zip(texts, _each(trimmed, [columns[name] for name in texts], len(table)), strict=True))
+        return None if csv_plain.may_have_blank_rows(list(columns.values())) else pa.table(columns)
 
     def tables(self, files: Sequence[str]) -> list[Any]:
         # Files must agree in all their columns, wanted or not.
@@ -101,8 +106,6 @@ def _place(row: int, files: Sequence[str], tables: Sequence[Any]) -> str:
 def _column(
     reader: _Reader, files: Sequence[str], tables: Sequence[Any], separator: Callable[[], str], name: str
 ) -> Any:
-    if not pa.types.is_large_string(tables[0][name].type):
-        return pa.chunked_array([table[name].chunk(0) for table in tables])
     text = arrow.one_array(pa.chunked_array([arrow.one_array(table[name]) for table in tables]))
     kind = arrow_type(reader.dtypes[name]) if name in reader.dtypes else None
     try:
@@ -161,5 +164,7 @@ def read_csv(
     arrow.check_distinct(names := tables[0].column_names if wanted is None else wanted)
     check_columns_exist([*names, *reader.dtypes], tables[0].column_names)
     column = partial(_column, reader, files, tables, cache(partial(reader.separator, files[0])))
-    texts = any(map(pa.types.is_large_string, tables[0].schema.types))
-    return of_table("pandas", shards, pa.table(_each(column, names, texts * sum(map(len, tables))), names))
+    whole = pa.concat_tables(tables).select(names)
+    found, texts = dict(zip(names, whole.columns, strict=True)), _text_names(whole)
+    found.update(zip(texts, _each(column, texts, len(whole)), strict=True))
+    return of_table("pandas", shards, pa.table(found))

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpudds.containers.files.csv_values import FLOAT, MAYBE_GROUPED, Spelling, is_filled, trimmed
+from gpudds.containers.files.csv_values import FLOAT, MAYBE_GROUPED, Spelling, is_filled
 from gpudds.containers.files.paths import Opened
-from gpudds.containers.tables.arrow import one_array, pa
+from gpudds.containers.tables.arrow import pa, unpacked
 from gpudds.runtime.errors import require
 
 HEAD_BYTES, SAMPLE_ROWS = 1 << 16, 24
@@ -98,15 +98,11 @@ def _clear_type(sample: Sequence[str], spelling: Spelling) -> Any:
     return None if kind == pa.null() else kind
 
 
-def checked(column: Any) -> Any:
-    """Text is trimmed. Floats give None if they have NaN, or may be long integers that were rounded."""
-    if pa.types.is_large_string(column.type):
-        return trimmed(column)
-    column = one_array(column)
-    if pa.types.is_floating(column.type):
-        exact = np.count_nonzero(np.abs(column.to_numpy(zero_copy_only=False)) < 2.0**53)
-        return column if exact + column.null_count == len(column) else None
-    return column
+def is_exact(column: Any) -> bool:
+    """Whether a column has no NaN, and no float that may be a long integer, rounded."""
+    if not pa.types.is_floating(column.type):
+        return True
+    return np.count_nonzero(np.abs(column.to_numpy()) < 2.0**53) + column.null_count == len(column)
 
 
 def may_have_blank_rows(columns: Sequence[Any]) -> bool:
@@ -115,7 +111,7 @@ def may_have_blank_rows(columns: Sequence[Any]) -> bool:
     typed = [column for column in columns if not pa.types.is_large_string(column.type)]
     if not all(column.null_count for column in typed):
         return False
-    flags = [*map(is_filled, text), *(c.is_valid().to_numpy(zero_copy_only=False) for c in typed)]
+    flags = [*map(is_filled, text), *(unpacked(c.is_valid()) for c in typed)]
     return not reduce(np.logical_or, flags).all()
 
 
