@@ -76,6 +76,11 @@ def _copyto(numpy, target, value, **options):
     return numpy(target, value, **options)
 
 
+@differs("fill")
+def _fill(numpy, a, value):
+    return numpy(a, 0 if value == 0 and a.flags.c_contiguous else value)
+
+
 @differs("take", "take_along_axis")
 def _take(numpy, *arguments, **options):
     try:

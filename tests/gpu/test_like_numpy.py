@@ -79,3 +79,9 @@ def test_a_tall_integer_product(monkeypatch):
     monkeypatch.setattr(product, "MOST_ROWS", 4)
     monkeypatch.setattr(differences, "INTEGER_PRODUCT_ROWS", 4)
     check(lambda x: x @ np.arange(6).reshape(3, 2), np.arange(60).reshape(20, 3))
+    tall = np.arange(60).reshape(20, 3)
+    np.testing.assert_array_equal(gd.asarray(tall, 2, axis=1) @ np.arange(3), tall @ np.arange(3))
+
+
+def test_a_filled_array_keeps_the_sign_of_zero():
+    assert np.signbit(gd.full(3, -0.0).collect()).all()
