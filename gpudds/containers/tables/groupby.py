@@ -67,7 +67,7 @@ class GroupBy:
         check_distinct(labels := [*self.keys, *(label for label, _, _ in summaries)])
         columns: dict[str, list[str]] = {}
         for _, column, function in summaries:
-            columns.setdefault(function, []).append(column)
+            columns.setdefault(checked_choice("a summary", function, FUNCTIONS), []).append(column)
         keys, found = by_group(self._sharded, self._kinds, self.keys, columns)
         results = [found[function][column] for _, column, function in summaries]
         return self._make(pa.Table.from_arrays([*keys, *results], labels))

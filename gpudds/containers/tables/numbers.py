@@ -263,6 +263,8 @@ def numeric_view(
     With `exact`, a value that the array's type would change is an error, raised here, and the rows that are
     in memory are converted at once.
     """
+    if not names:
+        raise ValueError("an array needs at least one of the frame's columns")
     chosen, labels, columns = _shared_dtype(kinds, names), tuple(names), None
     if chosen is None or chosen.kind != "f" or dtype is not None:
         shared, columns = chosen, [_described(sharded, name, kinds[name]) for name in names]

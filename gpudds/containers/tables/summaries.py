@@ -15,7 +15,6 @@ from gpudds.containers.tables.keys import key_order
 from gpudds.containers.tables.rows import Held, chained
 from gpudds.containers.tables.totals import Job, Plan, batch_totals, means, merge, shard_totals
 from gpudds.containers.tables.vectors import plain_dtypes
-from gpudds.runtime.arguments import checked_choice
 from gpudds.runtime.sharded import Sharded
 
 FUNCTIONS = ("size", "count", "sum", "mean", "min", "max", "var", "std")
@@ -125,7 +124,6 @@ def _finished(request: _Request, sizes: np.ndarray, found: Sequence[Any]) -> Any
 
 def _requests(kinds: Kinds, wanted: Mapping[str, Sequence[str]]) -> Iterator[_Request]:
     for function, names in wanted.items():
-        checked_choice("a summary", function, FUNCTIONS)
         check_columns_exist(names, kinds)
         for kind, own in by_type(kinds, names):
             if not applies(function, kind):
