@@ -202,8 +202,8 @@ class _Regression(OfColumns):
         return estimate_moments(_whitened_plan(columns, self.intercept), columns, want)
 
 
-def _design_table(design: Design, source: Source) -> Table:
-    """The predictors, then the response, in the data's own shards."""
+def _design_table(design: Design, source: Source, data: Any) -> Table:
+    """The predictors, then the response, in the shards of `data`, which `source` may have joined."""
     x, y, offsets = (
         design.predictors(source, False, Observations.persisted),
         design.response(source, False),
@@ -216,8 +216,9 @@ def _design_table(design: Design, source: Source) -> Table:
     if offsets is not None:
         raise ValueError("lm takes no offset; subtract it from the response, as in 'I(y - z) ~ x'")
     rows, names = side_by_side(x, y.persisted()), (*(x.names or ()), f"~{(y.names or ())[0]}")
-    if isinstance(source.data, Distributed):
-        return Table(DArray(rows.sharded, (rows.n, rows.p), np.dtype(np.float64), names=names))
+    if isinstance(data, Distributed):
+        table = DArray(rows.sharded, (rows.n, rows.p), np.dtype(np.float64), names=names)
+        return Table(table if source.data is data or data.axis else table.repartition(data.sharded.sizes))
     return Table(pandas_frame(gather(rows.sharded), None, names))
 
 
@@ -229,7 +230,7 @@ class _Formula(Statistic):
     title = "lm"
 
     def positions(self, table: Table) -> list[int]:
-        design = Design.learn(self.formula, Source.of(table.data), True, context=self.context)
+        design = Design.learn(self.formula, Source.of(table.data).coarse(), True, context=self.context)
         return table.positions(list(design.columns))
 
     def estimate(self, sample: Sample, want: Want) -> Estimate:
@@ -240,9 +241,10 @@ class _Formula(Statistic):
             check_columns_exist(names, source.names)
             if len(set(names)) == len(names) and source.are_numbers(names):
                 return _Regression(response, predictors).estimate(sample, want)
+        source = source.coarse()
         design = Design.learn(self.formula, source, False, context=self.context)
         regression = _Regression(-1, None, design.intercept)
-        return regression.estimate(replace(sample, table=_design_table(design, source)), want)
+        return regression.estimate(replace(sample, table=_design_table(design, source, table.data)), want)
 
 
 def lm(
