@@ -121,6 +121,7 @@ def test_scans_and_sorts(data, name):
     a = values(data, None, ["f8", "i1", "?"] if "prod" in name else REAL)
     axis = one_axis(data, a)
     check(data, lambda a: (getattr(np, name)(a, axis=axis), np.argsort(a, axis, "stable")), a)
+    check(data, lambda a: (np.diff(a, 1, axis or 0), np.diff(a, 3)), a)
 
 
 @many

@@ -3,28 +3,39 @@
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
+from math import inf, prod
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from gpudds.containers.brief import run_brief
 from gpudds.containers.darray import DArray
-from gpudds.containers.layout import along
+from gpudds.containers.layout import along, by_columns, by_worker, reshard
 from gpudds.containers.numpy_protocol import OVERRIDES, implements
-from gpudds.containers.surface.blocks import blocks, worker_namespace
+from gpudds.containers.surface.blocks import (
+    are_resident,
+    block_spans,
+    blocks,
+    pieces_of,
+    read,
+    worker_namespace,
+)
 from gpudds.containers.surface.reductions import accumulator, plain, result_dtype, without_nan
 from gpudds.containers.surface.templates import (
     Result,
     coarsened,
     distributed,
     map_blocks,
+    operand,
     shard_summaries,
     tasks_in_step,
+    with_length,
 )
 from gpudds.runtime import recycling
 from gpudds.runtime.arguments import checked_integer
 from gpudds_kernels.array_operations import run_down
-from gpudds_kernels.arrays import Array, is_cuda, namespace
+from gpudds_kernels.arrays import Array, call_ufunc, is_cuda, namespace, to_host
 
 
 def _running(name: str, nan: Any, axis: int, dtype: np.dtype, block: Array) -> Array:
@@ -95,9 +106,56 @@ for _name, _ufunc in [("sum", np.add), ("prod", np.multiply)]:
     OVERRIDES[_ufunc, "accumulate"] = OVERRIDES[getattr(np, "cum" + _name)]
 
 
+def _last_row(axis: int, span: slice, shard: Any) -> np.ndarray | None:
+    length = span.stop - span.start
+    return to_host(read(shard, axis, slice(length - 1, length))) if length else None
+
+
+def _steps(
+    subtract: np.ufunc, axis: int, dtype: np.dtype, before: dict[int, Any], span: slice, shard: Any
+) -> Array:
+    """Each row less the one before it. `before` holds, by its position, the row before each shard."""
+    length, previous = span.stop - span.start, before.get(span.start)
+    extra = int(length > 0 and previous is not None)
+    shape = with_length(shard.shape, axis, max(length - 1, 0) + extra)
+    out = recycling.empty(shape, dtype, "F" if by_columns(pieces_of(shard)[0]) else "C")
+    head, rest = along(axis, slice(1)), along(axis, slice(1, None))
+    if extra:
+        call_ufunc(subtract, read(shard, axis, slice(0, 1)), read(previous), out=out[head])
+    width, others = prod(with_length(shape, axis, 1)), out[rest] if extra else out
+    for rows in block_spans(max(length - 1, 0), width, in_place=are_resident([shard], inf)):
+        block = read(shard, axis, slice(rows.start, rows.stop + 1))
+        call_ufunc(subtract, block[rest], block[along(axis, slice(-1))], out=others[along(axis, rows)])
+    return out
+
+
+def _less_first(sizes: tuple[int, ...]) -> tuple[int, ...]:
+    first = next(k for k, size in enumerate(sizes) if size)
+    return (*sizes[:first], sizes[first] - 1, *sizes[first + 1 :])
+
+
+def _diff_across_shards(subtract: np.ufunc, x: DArray) -> DArray:
+    """Only each shard's last row travels."""
+    axis, dtype, backend = x.axis, x.dtype.newbyteorder("="), x.sharded.backend
+    layout = by_worker(x.sharded, x.size)
+    rows = run_brief(backend, tasks_in_step(partial(_last_row, axis), [x], [axis], layout))
+    stops = zip(accumulate(layout.sizes), rows, strict=True)
+    work = partial(_steps, subtract, axis, dtype, {stop: row for stop, row in stops if row is not None})
+    refs = backend.keep(tasks_in_step(work, [x], [axis], layout))
+    made = replace(layout, refs=refs, sizes=_less_first(layout.sizes))
+    if layout is not x.sharded:
+        made = reshard(made, axis, axis, _less_first(x.shard_sizes), owners=x.sharded.owners)
+    return DArray(
+        made, with_length(x.shape, axis, x.shape[axis] - 1), dtype, axis, x.names if axis == 0 else None
+    )
+
+
 @implements(np.diff)
 def diff(a: DArray, n: int = 1, axis: int = -1) -> DArray:
     axis, subtract = normalize_axis_index(axis, a.ndim), np.not_equal if a.dtype == bool else np.subtract
     for _ in range(checked_integer("n", n, 0)):
-        a = subtract(a[along(axis, slice(1, None))], a[along(axis, slice(-1))])
+        if axis == a.axis and a.size:
+            a = _diff_across_shards(subtract, operand(a))
+        else:
+            a = subtract(a[along(axis, slice(1, None))], a[along(axis, slice(-1))])
     return a
