@@ -16,6 +16,7 @@ from gpudds.containers.darray import DArray, Names
 from gpudds.containers.dask_arrays import is_dask_array
 from gpudds.containers.dlpack import home_device
 from gpudds.containers.frames import check_columns_exist
+from gpudds.containers.grouping import grouped
 from gpudds.containers.persisting import persist_what_fits
 from gpudds.containers.sparse.array import SparseArray, from_sparse
 from gpudds.containers.sparse.shards import is_sparse_matrix
@@ -146,21 +147,20 @@ class Observations:
     def map_rows(self, fill: FillRows, names: Sequence[str], dtype: Any = np.float64) -> Any:
         """A result with a row for each row and a column for each name, in the input's kind."""
         shape, backend = (self.n, len(names)), self.sharded.backend
-        if is_dask_array(self.original):
-            sharded = map_keep(self.sharded, partial(_filled_shard, fill, len(names), dtype))
-            return DArray(sharded, shape, np.dtype(dtype)).to_dask()
-        if backend.shares_memory and not isinstance(self.original, DArray):
+        distributed = isinstance(self.original, DArray) or is_dask_array(self.original)
+        if backend.shares_memory and not distributed:
             with activated(home := home_device(self.original)):
                 values = device_namespace(home).empty(shape, dtype)
             backend.run(shard_tasks(self.sharded, partial(_fill, fill, values)))
             return like_input(self.original, values, names)
-        sharded = map_keep(self.sharded, partial(_filled_shard, fill, len(names), dtype))
+        fewer = self.sharded if self.sparse else grouped(self.sharded, max(self.p, len(names)))
+        sharded = map_keep(fewer, partial(_filled_shard, fill, len(names), dtype))
+        if fewer is not self.sharded:
+            sharded = layout.reshard(sharded, 0, 0, self.sharded.sizes, owners=self.sharded.owners)
         result = DArray(sharded, shape, np.dtype(dtype), names=tuple(names))
-        return (
-            result
-            if isinstance(self.original, DArray)
-            else like_input(self.original, result.collect(), names)
-        )
+        if is_dask_array(self.original):
+            return result.to_dask()
+        return result if distributed else like_input(self.original, result.collect(), names)
 
 
 def _check_shape(shape: tuple[int, ...], dtype: np.dtype, least_rows: int) -> None:

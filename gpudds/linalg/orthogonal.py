@@ -99,6 +99,7 @@ class _Product:
         self.shape = (sum(map(len, shard.qs)), matrix.shape[1])
 
     def __getitem__(self, rows: slice) -> Array:
+        rows = slice(*rows.indices(self.shape[0]))
         out = device_namespace(current_device()).empty((rows.stop - rows.start, self.shape[1]))
         for q, matrix, span in zip(self._qs, self._matrices, self._spans, strict=True):
             if (start := max(span.start, rows.start)) < (stop := min(span.stop, rows.stop)):

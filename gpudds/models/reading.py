@@ -1,6 +1,5 @@
 """What the models share in reading their data, and in giving back a result for each row."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from numbers import Real
 from operator import or_
@@ -32,13 +31,6 @@ def held(rows: Observations) -> Observations:
 def coarse(rows: Observations) -> Observations:
     """With many small shards read as a few. `sharded_like` cuts a result up again."""
     return rows if rows.sparse else replace(rows, sharded=grouped(rows.sharded, rows.p))
-
-
-def in_own_shards(rows: Observations, map_rows: Callable[[Observations], Any]) -> Any:
-    """`map_rows(rows)`, made from `coarse` rows if it is a `DArray`."""
-    if not isinstance(rows.original, DArray) or (fewer := coarse(rows)).sharded is rows.sharded:
-        return map_rows(rows)
-    return map_rows(fewer).repartition(rows.sharded.sizes)
 
 
 def for_each_row(values: Any, rows: Observations) -> Any:

@@ -246,3 +246,12 @@ def test_a_randomized_svd_that_spans_the_columns_is_exact(shards):
 def test_lstsq_of_many_small_shards():
     x, y = np.hsplit(np.random.default_rng(0).normal(size=(900, 5)), [4])
     assert_same(gd.linalg.lstsq(gd.asarray(x, 200), y), np.linalg.lstsq(x, y)[0], rtol=1e-11)
+
+
+@pytest.mark.parametrize("least", [1e-3, 1e-13], ids=["Cholesky", "Householder"])
+def test_q_keeps_many_small_shards(least):
+    x = gd.asarray(with_singular_values(500, [1, 0.1, least]), (0, *[5] * 100, 0))
+    q, r = gd.linalg.qr(x)
+    assert q.shard_sizes == x.shard_sizes
+    assert_same(q.collect() @ r, x.collect(), atol=1e-15)
+    assert_same(q.collect().T @ q.collect(), np.eye(3), atol=1e-13)

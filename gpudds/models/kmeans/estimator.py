@@ -34,7 +34,7 @@ from gpudds.models.kmeans.assigning import (
 )
 from gpudds.models.kmeans.lloyd import Clustering, Lloyd, keeps_tiles
 from gpudds.models.kmeans.starts import Starts
-from gpudds.models.reading import for_each_row, held, in_own_shards, is_sharded, sharded_like
+from gpudds.models.reading import for_each_row, held, is_sharded, sharded_like
 from gpudds.resample.sharing import Progress
 from gpudds.runtime.arguments import checked_choice, checked_flag, checked_integer, checked_number
 from gpudds.runtime.blas import one_blas_thread
@@ -241,7 +241,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         omit = omits(self.nan_policy)
         fill = partial(_fill_labels, centres, omit)
         with naming_bad_values(rows, omit):
-            return in_own_shards(rows, lambda some: some.map_rows(fill, ["cluster"], np.int32)[:, 0])
+            return rows.map_rows(fill, ["cluster"], np.int32)[:, 0]
 
     def predict(self, X: Any) -> Any:
         """Each row's nearest centre. A tie goes to the first."""
@@ -251,9 +251,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         centres = self._centres()
         names = [f"kmeans{j}" for j in range(len(centres))]
         fill, dtype = partial(_fill_distances, centres), result_dtype(rows)
-        return in_own_shards(
-            for_output(self, rows), lambda some: fill_rows(some, fill, names, self.nan_policy, dtype)
-        )
+        return fill_rows(for_output(self, rows), fill, names, self.nan_policy, dtype)
 
     def transform(self, X: Any) -> Any:
         """Each row's distance to each centre."""
