@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -175,9 +176,10 @@ class Generators:
 
     def __init__(self, key: tuple[int, int]) -> None:
         self._key = key
+        self._by_thread: dict[int, tuple[np.random.Generator, Any]] = {}
+        """A forked child has no pool of processes, so there the workers' threads share this object."""
 
-    @cached_property
-    def _shared(self) -> tuple[np.random.Generator, Any]:
+    def _new(self) -> tuple[np.random.Generator, Any]:
         bits = np.random.Philox(key=self._key[0] << 96 | self._key[1] << 64)
         fresh: Any = bits.state
         # The reset reads lists more quickly than arrays.
@@ -185,8 +187,10 @@ class Generators:
         return np.random.Generator(bits), {**fresh, "state": counters, "buffer": fresh["buffer"].tolist()}
 
     def of(self, replicate: int) -> np.random.Generator:
-        """It serves until the next call."""
-        generator, fresh = self._shared
+        """It serves until this thread's next call."""
+        if (thread := get_ident()) not in self._by_thread:
+            self._by_thread[thread] = self._new()
+        generator, fresh = self._by_thread[thread]
         fresh["state"]["key"][0] = replicate
         generator.bit_generator.state = fresh
         return generator

@@ -4,6 +4,7 @@ import io
 import os
 import sys
 import threading
+import time
 
 import numpy as np
 import pandas as pd
@@ -134,6 +135,19 @@ def test_predictions_come_from_their_strata():
     result = gd.boot(FRAME, lambda d, i, j: j, 200, strata="group", m=[2, 0, 1], seed=0)
     assert_same(result.t % 3, np.tile([0.0, 0, 2], (200, 1)))
     assert len(np.unique(result.t[:, 2])) == 20
+
+
+def test_threads_that_stand_in_for_processes_keep_their_draws_apart(shared, monkeypatch):
+    def ran_gen(data, mle, rng):
+        time.sleep(1e-3)
+        return rng.normal(size=5)
+
+    monkeypatch.setattr("gpudds.runtime.threads.pool_is_usable", lambda: False)  # As in a forked child.
+    found = []
+    for workers in (1, 3):
+        with gd.use_backend("threads", workers=workers):
+            found.append(gd.boot(X[:, 0], np.mean, 30, "parametric", ran_gen=ran_gen, seed=1).t)
+    assert_same(*found)
 
 
 def test_parametric_draws_follow_the_seed_on_any_workers(shared):
