@@ -6,9 +6,10 @@ import numpy as np
 
 from gpudds.bsp.mapping import map_merge
 from gpudds.containers.darray import DArray
+from gpudds.containers.grouping import grouped_rows
 from gpudds.containers.numpy_protocol import implements
 from gpudds.containers.surface.joining import concatenate
-from gpudds.containers.surface.templates import coarsened, distributed, split_along
+from gpudds.containers.surface.templates import distributed, split_along
 from gpudds.summaries.moments import merge_moments, shard_moments
 
 
@@ -63,7 +64,7 @@ def cov(
     if not x.size:
         return np.cov(np.empty(x.shape[::-1], x.dtype), dtype=dtype)
     if fweights is None and aweights is None and x.dtype.kind != "c":
-        moments = map_merge(coarsened(x).sharded, shard_moments, merge_moments)
+        moments = map_merge(grouped_rows(x).sharded, shard_moments, merge_moments)
         assert moments is not None
         scatter, divisor = moments.scatter, float(len(x) - ddof)
     else:

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
 import gpudds as gd
 from gpudds.containers import layout
@@ -241,6 +242,14 @@ def test_a_randomized_svd_that_spans_the_columns_is_exact(shards):
     assert_same(s, exact.S[:7], rtol=1e-9)
     assert_same(vh, exact.Vh[:7], atol=1e-9)
     assert_same(u, exact.U[:, :7], atol=1e-9)
+
+
+def test_many_small_sparse_shards():
+    x = gd.asarray(sparse.csr_array(X), 100)
+    u, s, vh = gd.linalg.randomized_svd(x, 7, seed=0)
+    assert u.shard_sizes == x.shard_sizes
+    assert_same(u.collect() * s @ vh, X, rtol=1e-11)
+    assert_same(np.cov(x, rowvar=False), np.cov(X, rowvar=False), atol=1e-9)
 
 
 def test_lstsq_of_many_small_shards():
