@@ -9,7 +9,7 @@ from gpudds.containers.conversion import local_data
 from gpudds.containers.darray import Names
 from gpudds.containers.dask_arrays import is_dask_array
 from gpudds.containers.dlist import DList
-from gpudds.containers.frames import as_table, check_columns_exist, is_frame, is_pandas
+from gpudds.containers.frames import as_table, check_columns_exist, is_frame, is_pandas, is_plain
 from gpudds.containers.sparse.shards import is_sparse_matrix
 from gpudds.runtime.sharded import Distributed
 from gpudds_kernels.arrays import is_array
@@ -70,7 +70,7 @@ def small_rows(columns: Columns | None, batch: Any, most: int) -> np.ndarray | N
         return None
     rows, _, names = matched(columns, batch)
     if is_pandas(rows):
-        if names != columns.names:
+        if names != columns.names or not all(map(is_plain, rows.dtypes.tolist())):
             return None
         rows = rows.to_numpy()
     if rows.dtype.kind not in "biuf" or rows.ndim > 2 or not is_safe(rows):

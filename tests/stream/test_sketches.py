@@ -163,8 +163,9 @@ def test_small_tables_wait_as_copies_and_go_by_name():
     frame = pytest.importorskip("pandas").DataFrame(rows(30)).rename(columns=str).astype({"0": np.float32})
     expected, batch = gd.cov(frame), frame[10:20].copy()
     sketch = fed(gd.stream.Moments(), [frame[:10], batch, frame[20:][frame.columns[::-1]]])
-    with pytest.raises(TypeError, match="not real and numeric"):
-        sketch.update(batch.assign(**{"0": "text"}))
+    for column in ("text", batch["0"].astype("category")):
+        with pytest.raises(TypeError, match="not real and numeric"):
+            sketch.update(batch.assign(**{"0": column}))
     batch.iloc[:] = np.nan
     with pytest.raises(ValueError, match="missing value"):
         sketch.update(batch)
