@@ -135,9 +135,11 @@ def _problems(
     if solution.outcome == SEPARATED:
         direction = uncentred(coordinates.origin, coordinates.matrix @ solution.step, problem.intercept)
         coef = uncentred(coordinates.origin, solution.coef, problem.intercept)
+        # A coefficient that has run very far dwarfs its next step.
+        shares = abs(direction) / np.maximum(abs(coef), 1e-100)
         found.append(
             "the data is separated: some responses are predicted perfectly, so no finite estimates exist for "
-            f"{_listed(names, np.flatnonzero(abs(direction) > 1e-4 * abs(coef)))}"
+            f"{_listed(names, np.flatnonzero(shares >= min(1e-4, shares.max())))}"
         )
     elif solution.outcome == BOUNDARY:
         found.append(

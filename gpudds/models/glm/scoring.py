@@ -22,6 +22,9 @@ SECANTS = 8
 FADED = 1e-8
 """A direction that keeps only this share of its first information is one in which the fit may run away."""
 
+DAMPING = 1e-13
+"""Near separation a direction may lose all its information. This share of the first lets the fit go on."""
+
 HARMLESS_MOVE = 1e-6
 
 LEAST_COASTING_COLUMNS = 128
@@ -215,10 +218,13 @@ def maximise(
         if (root := inverse_root(point.information)) is None:
             coordinates, point, first = _rewhitened(problem, coordinates, point, first)
             root, secants = inverse_root(point.information, 1e13), []
+        if damped := root is None and family.may_separate and not family.has_edge:
+            root, cut_short = inverse_root(point.information + DAMPING * first, np.inf), True
         if root is None:
             return Solution(coordinates, point, np.nan * first, 0 * point.theta, iteration, BOUNDARY)
         step = root @ (point.score @ root)
-        found = Solution(coordinates, point, root, step, iteration, BOUNDARY if cut_short else UNFINISHED)
+        outcome = BOUNDARY if cut_short else UNFINISHED
+        found = Solution(coordinates, point, np.nan * root if damped else root, step, iteration, outcome)
         # The step's squared length, under the present weights and under the first ones.
         decrement, reach = step @ point.score, step @ first @ step
         if running_away := decrement < FADED * reach and reach > 1e-6 * first_scale:
