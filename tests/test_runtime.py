@@ -62,7 +62,7 @@ def test_shutdown_and_replacement_stop_the_threads():
         import threading, time, numpy as np, gpudds as gd
         for _ in range(10):
             gd.use_backend("threads", workers=3)
-            gd.asarray(np.ones(9), 3).collect()
+            gd.cov(gd.asarray(np.ones((9, 2)), 3))
         time.sleep(1)
         print(threading.active_count())
         gd.shutdown()
