@@ -160,3 +160,10 @@ def test_persisting_what_fits(tmp_path, monkeypatch, free):
     else:
         with pytest.raises(gd.FileError):
             x.collect()
+
+
+def test_a_save_over_an_empty_hdf5_file(tmp_path):
+    pytest.importorskip("h5py")
+    (path := tmp_path / "x.h5").touch()
+    gd.save(path, np.eye(2))
+    assert_same(gd.load(path), np.eye(2))

@@ -76,7 +76,7 @@ def _holds_more(path: str, key: str) -> bool:
 
 
 def _start_hdf5(old: str, path: str, key: str, outline: _Outline, sparse: bool) -> None:
-    if os.path.exists(old) and _holds_more(old, key):
+    if os.path.exists(old) and os.path.getsize(old) and _holds_more(old, key):
         shutil.copyfile(old, path)
     with require("h5py", "io").File(path, "a", libver="latest") as root:
         if key in root:
