@@ -261,3 +261,11 @@ def test_joins_maps_and_numpys_covariance(axis):
         gd.concatenate([dense, x])
     with pytest.raises(TypeError, match="the other is dense"):
         gd.dmapply(lambda part: part, [matrix, dense], output="darray", shards=2)
+
+
+@pytest.mark.backends
+def test_shuffled_rows_keep_the_number_of_shards():
+    matrix, order = sparse.csr_array(np.eye(35, 4)), np.random.default_rng(0).permutation(35)
+    shuffled = gd.asarray(matrix, 7)[order]
+    assert shuffled.shard_sizes == (5,) * 7
+    assert_same(shuffled.toarray(), matrix[order].toarray())

@@ -13,7 +13,7 @@ from gpudds.containers.darray import DArray, Names
 from gpudds.containers.frames import check_columns_exist
 from gpudds.containers.lazy import overlaps
 from gpudds.containers.sparse import mapping
-from gpudds.containers.sparse.shards import check_width, stacked
+from gpudds.containers.sparse.shards import check_width, reshard, stacked
 from gpudds.runtime.backend import Task
 from gpudds.runtime.sharded import Sharded
 from gpudds.runtime.sparse_tiles import as_csr, sparse_tiles
@@ -165,7 +165,9 @@ def _rows(sharded: Sharded, rows: Any) -> Sharded:
     if isinstance(rows, slice) or (rows[1:] >= rows[:-1]).all():
         tasks, sizes = _cuts(sharded, rows)
         return replace(sharded, refs=backend.keep(tasks), sizes=sizes)
-    return _shuffled(sharded, rows)
+    # The number of shards is kept, or else the bits of later results would depend on the workers.
+    shuffled, sizes = _shuffled(sharded, rows), layout.shard_sizes(len(sharded.sizes), len(rows), 0, 1)
+    return shuffled if shuffled.sizes == sizes else reshard(shuffled, sizes)
 
 
 def _listed(positions: Any) -> np.ndarray:
