@@ -186,8 +186,8 @@ def _index(names: tuple[str, ...]) -> Any:
 
 
 def pandas_columns(names: Sequence[str]) -> Any:
-    """pandas takes longer to make an index of text than a frame. A view can be renamed on its own."""
-    return _index(tuple(names)).view() if set(map(type, names)) == {str} else list(names)
+    """pandas takes longer to make an index of text than a frame. Each gets a copy, which users may change."""
+    return _index(tuple(names)).copy(deep=True) if set(map(type, names)) == {str} else list(names)
 
 
 def like_frame(original: Any, values: np.ndarray, names: Sequence[str]) -> Any:

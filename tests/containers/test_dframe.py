@@ -1,4 +1,5 @@
 import pickle
+from datetime import date, datetime
 from decimal import Decimal
 
 import numpy as np
@@ -201,3 +202,24 @@ def test_tables_come_back_in_their_own_library():
     assert gd.dframe(table := polars.DataFrame({"a": ["x", None], "b": [1, 2]}), 2).collect().equals(table)
     assert gd.dframe({"id": [2**60 + 1, None]}).collect()["id"][0] == 2**60 + 1
     assert "<b>" not in gd.dframe({"<b>": [1]})._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "rows"),
+    [
+        ("time", ["1970-01-01"], 1),
+        ("time", [date(1970, 1, 1)], 1),
+        ("time", np.array(["1970-01-01"], "M8[D]"), 1),
+        ("time", [datetime(1970, 1, 1, microsecond=5)], 0),
+        ("id", [1], 1),
+        ("id", [2**63 + 1], 1),
+        ("id", [], 0),
+    ],
+)
+def test_membership_takes_values_of_other_types(name, values, rows):
+    frame = gd.dframe({"time": np.array([0, 1], "M8[s]"), "id": np.array([1, 2**63 + 1], "u8")})
+    assert len(frame.filter([(name, "in", values)])) == rows
+
+
+def test_float32_is_compared_with_a_large_integer():
+    assert len(gd.dframe({"x": np.float32([1, 2**30])}).filter([("x", "<", 2**30 + 1)])) == 2

@@ -1,6 +1,7 @@
 """Conditions on a frame's columns, and the masks that they give."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial, reduce
 from typing import Any, TypeAlias
 
@@ -43,11 +44,9 @@ def _comparable(name: str, kind: Any, operator: str, value: Any) -> Any:
     whole = isinstance(value, int | np.integer) and not isinstance(value, bool | np.timedelta64)
     if whole and pa.types.is_uint64(kind):  # Arrow would cast the column to int64.
         return pa.scalar(int(value), pa.decimal128(38, 0) if value < 0 else kind)
-    return (
-        pa.scalar(float(value), kind)
-        if whole and abs(value) < 1 << 24 and pa.types.is_float32(kind)
-        else value
-    )
+    if whole and pa.types.is_float32(kind):  # Arrow would refuse an integer that float32 may round.
+        return pa.scalar(float(value), kind if abs(value) < 1 << 24 else pa.float64())
+    return value
 
 
 def _flags(names: Sequence[str], truth: Callable[[Any], Any], missing: bool, rows: Rows) -> np.ndarray:
@@ -73,6 +72,18 @@ def of_column(name: str, kind: Any, function: str, *arguments: Any, missing: boo
     return partial(_flags, [name], partial(_called, function, arguments), missing)
 
 
+def _among(name: str, kind: Any, values: Any) -> Test:
+    """Values keep their own type, so that none is cut short to match, unless Arrow cannot compare that."""
+    listed = [values] if isinstance(values, str) else values if type(values) is np.ndarray else list(values)
+    with suppress(pa.ArrowException, TypeError, OverflowError):
+        return of_column(name, kind, "is_in", pa.array(listed))
+    try:
+        members = pa.array(listed, arrow.decoded_type(kind))
+    except (pa.ArrowException, OverflowError) as error:
+        raise TypeError(f"column {name!r} cannot be compared with that: {error}") from None
+    return of_column(name, kind, "is_in", members)
+
+
 def _negated(test: Test, rows: Rows) -> np.ndarray:
     return ~test(rows)
 
@@ -84,9 +95,7 @@ def comparison(kinds: Kinds, name: str, operator: str, value: Any, *, missing: b
     if checked_choice("an operator", operator, [*COMPARISONS, "in", "not in"]) in COMPARISONS:
         value = _comparable(name, kind, operator, value)
         return of_column(name, kind, COMPARISONS[operator], value, missing=missing)
-    listed, labels = [value] if isinstance(value, str) else list(value), arrow.decoded_type(kind)
-    own = None if listed and arrow.is_number(labels) and not pa.types.is_uint64(labels) else labels
-    test = of_column(name, kind, "is_in", pa.array(listed, own))
+    test = _among(name, kind, value)
     return test if operator == "in" else partial(_negated, test)
 
 
