@@ -67,6 +67,12 @@ def group_rows(length: int, values: int, share: float = 2) -> int:
     return int(share * LEAST_SHARD_VALUES) * length // max(values, 1)
 
 
+def of_groups(layout: Sharded, groups: Sequence[slice]) -> Sharded:
+    """A layout with one shard for each run of neighbours, where the first of them is."""
+    owners = tuple(layout.owners[group.start] for group in groups)
+    return Sharded(layout.backend, (), tuple(sum(layout.sizes[group]) for group in groups), owners)
+
+
 def in_groups(layout: Sharded, values: int) -> Sharded:
     """With many small shards, their calls cost more than their work, so neighbours are taken together.
 
@@ -75,9 +81,7 @@ def in_groups(layout: Sharded, values: int) -> Sharded:
     sizes = layout.sizes
     if len(sizes) <= MANY_SHARDS or not 0 < 2 * values <= len(sizes) * LEAST_SHARD_VALUES:
         return layout
-    groups = short_runs(sizes, group_rows(sum(sizes), values))
-    owners = tuple(layout.owners[group.start] for group in groups)
-    return Sharded(layout.backend, (), tuple(sum(sizes[group]) for group in groups), owners)
+    return of_groups(layout, short_runs(sizes, group_rows(sum(sizes), values)))
 
 
 def by_worker(layout: Sharded, values: int, most_rows: int = 0) -> Sharded:

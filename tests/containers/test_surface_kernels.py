@@ -166,3 +166,26 @@ def test_operands_in_other_layouts_are_not_copied(monkeypatch):
         for call in (lambda: np.diff(x, axis=0), lambda: x + y, lambda: y + y):
             assert peak_bytes(call) < 1.2 * a.nbytes
         assert peak_bytes(lambda: (y.argmax(0), y.std(0), x.argmax())) < 0.2 * a.nbytes
+
+
+def test_merges_of_shards_whose_byte_orders_differ(compiled):
+    a = TABLE[:, 0].astype(">f8")
+    x = gd.asarray(a, [1_000, 1_000, 7_000]).repartition([2_000, 7_000])
+    assert_same(np.unique(x), np.unique(TABLE[:, 0]))
+    assert_same(np.sort(x), np.sort(TABLE[:, 0]))
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_results_on_many_shards_have_the_same_bits_on_any_workers(order, axis, monkeypatch):
+    monkeypatch.setattr(layout, "LEAST_SHARD_VALUES", 1_000)
+    a, found = np.asarray(TABLE.T if axis else TABLE, order=order), []
+    for workers in (1, 3, 17):
+        with gd.use_backend("threads", workers=workers, device="cpu"):
+            x = gd.asarray(a, 17, axis)
+            results = [x + 1, np.diff(x, axis=axis), np.sort(x, axis)]
+            found.append(
+                [[y.sum(), np.nanmean(y), y.var(), np.linalg.norm(y), *y.mean(axis)] for y in results]
+            )
+    assert found[0] == found[1] == found[2]
+    assert_same(found[0][0][:4], [f(a + 1) for f in (np.sum, np.mean, np.var, np.linalg.norm)], rtol=1e-13)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from gpudds.containers.blocks import block_spans, worker_namespace
 from gpudds.containers.darray import DArray, checked_axis
 from gpudds.containers.layout import Shards, generate, planned, shard_sizes
 from gpudds.containers.numpy_protocol import OVERRIDES, implements
-from gpudds.containers.surface.blocks import block_spans, worker_namespace
 from gpudds.containers.surface.templates import Shape, numeric, operand, shape_of, with_length
 from gpudds.runtime import recycling
 from gpudds.runtime.arguments import checked_integer, checked_number

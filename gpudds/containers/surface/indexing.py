@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from gpudds.containers.blocks import block_spans, read
 from gpudds.containers.brief import keep_brief
 from gpudds.containers.creation import asarray
 from gpudds.containers.darray import DArray, Names
 from gpudds.containers.frames import check_columns_exist
 from gpudds.containers.layout import along, spans
 from gpudds.containers.numpy_protocol import implements
-from gpudds.containers.surface.blocks import block_spans, read
 from gpudds.containers.surface.shapes import moveaxis, outline
 from gpudds.containers.surface.taking import checked_positions, compress_along, take_along
 from gpudds.containers.surface.templates import operand, shape_of

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from gpudds.containers.blocks import read, worker_namespace
 from gpudds.containers.creation import asarray
 from gpudds.containers.darray import DArray, Names
 from gpudds.containers.layout import by_columns, reshard, shard_sizes
 from gpudds.containers.numpy_protocol import implements
 from gpudds.containers.sparse import array as sparse
 from gpudds.containers.sparse.shards import is_sparse_matrix
-from gpudds.containers.surface.blocks import read, worker_namespace
 from gpudds.containers.surface.templates import (
     Result,
     distributed,

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpudds.containers.blocks import read
 from gpudds.containers.darray import DArray
 from gpudds.containers.numpy_protocol import OVERRIDES
 from gpudds.containers.pieces import on_each
 from gpudds.containers.selection import sort_stretch, values_at_ranks
-from gpudds.containers.surface.blocks import read
 from gpudds.containers.surface.reductions import checked_axes, kept_axis, reduced_shape
 from gpudds.containers.surface.shapes import elements, moveaxis
 from gpudds.containers.surface.templates import (

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from gpudds.containers.blocks import block_values, unlocked
 from gpudds.containers.darray import DArray
 from gpudds.containers.numpy_protocol import OVERRIDES, implements
-from gpudds.containers.surface.blocks import block_values, unlocked
 from gpudds.containers.surface.templates import (
     Result,
     Shape,

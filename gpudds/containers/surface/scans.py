@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from gpudds.containers.brief import run_brief
-from gpudds.containers.darray import DArray
-from gpudds.containers.layout import along, by_columns, by_worker, reshard
-from gpudds.containers.numpy_protocol import OVERRIDES, implements
-from gpudds.containers.surface.blocks import (
+from gpudds.containers.blocks import (
     are_resident,
     block_spans,
     blocks,
-    pieces_of,
     read,
+    stored_by_columns,
     worker_namespace,
 )
+from gpudds.containers.brief import run_brief
+from gpudds.containers.darray import DArray
+from gpudds.containers.layout import along, by_worker, reshard
+from gpudds.containers.numpy_protocol import OVERRIDES, implements
 from gpudds.containers.surface.reductions import accumulator, plain, result_dtype, without_nan
 from gpudds.containers.surface.templates import (
     Result,
@@ -118,7 +118,7 @@ def _steps(
     length, previous = span.stop - span.start, before.get(span.start)
     extra = int(length > 0 and previous is not None)
     shape = with_length(shard.shape, axis, max(length - 1, 0) + extra)
-    out = recycling.empty(shape, dtype, "F" if by_columns(pieces_of(shard)[0]) else "C")
+    out = recycling.empty(shape, dtype, "F" if stored_by_columns(shard) else "C")
     head, rest = along(axis, slice(1)), along(axis, slice(1, None))
     if extra:
         call_ufunc(subtract, read(shard, axis, slice(0, 1)), read(previous), out=out[head])

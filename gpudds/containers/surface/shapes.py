@@ -10,11 +10,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from gpudds.bsp.mapping import shard_tasks
+from gpudds.containers.blocks import Transposed, read
 from gpudds.containers.brief import keep_brief
 from gpudds.containers.creation import asarray
 from gpudds.containers.darray import DArray
 from gpudds.containers.numpy_protocol import OVERRIDES, implements
-from gpudds.containers.surface.blocks import Transposed, read
 from gpudds.containers.surface.templates import Shape, operand, split_along, with_length
 from gpudds_kernels.arrays import Array, is_array
 

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from gpudds.bsp.mapping import map_keep, shard_tasks
+from gpudds.containers.blocks import read, worker_namespace
 from gpudds.containers.brief import keep_brief, run_brief
 from gpudds.containers.darray import DArray
-from gpudds.containers.layout import is_small
+from gpudds.containers.layout import MANY_SHARDS, is_small, reshard
 from gpudds.containers.numpy_protocol import OVERRIDES
 from gpudds.containers.selection import ranks_of_sorted
-from gpudds.containers.surface.blocks import read
 from gpudds.containers.surface.templates import Result, few_shards, map_blocks, operand
 from gpudds.runtime.backend import Task
 from gpudds.runtime.worker import make_resident
@@ -96,6 +96,12 @@ def _sort_vector(x: DArray, with_places: bool, dtype: np.dtype) -> DArray:
     return DArray(replace(sharded, refs=backend.keep(merges), sizes=sizes), x.shape, dtype)
 
 
+def _join_lanes(cut: int, order: str, *pieces: Array) -> Array:
+    """Left to NumPy, the order in memory would follow from the pieces' widths, and so from the workers."""
+    xp = worker_namespace()
+    return xp.asarray(xp.concatenate([read(piece) for piece in pieces], cut), order=order)
+
+
 def _sort(with_places: bool, a: DArray, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> DArray:
     """`argsort` is always stable."""
     np.sort([], kind=kind, stable=stable)
@@ -112,7 +118,11 @@ def _sort(with_places: bool, a: DArray, axis: Any = -1, kind: Any = None, *, sta
     ordered = map_blocks(
         partial(_sort_lanes, with_places, axis), [source], [cut], result, "returns" if with_places else "lean"
     )
-    return ordered.repartition(x.shard_sizes, x.axis)
+    if cut == x.axis or len(x.shard_sizes) <= MANY_SHARDS:
+        return ordered.repartition(x.shard_sizes, x.axis)
+    join = partial(_join_lanes, cut, "C" if axis else "F")
+    sharded = reshard(ordered.sharded, cut, axis, x.shard_sizes, join=join)
+    return DArray(sharded, x.shape, ordered.dtype, axis, result.names)
 
 
 OVERRIDES[np.sort], OVERRIDES[np.argsort] = partial(_sort, False), partial(_sort, True)

@@ -9,12 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from gpudds.containers.creation import asarray
-from gpudds.containers.darray import DArray
-from gpudds.containers.layout import along, shard_sizes, spans
-from gpudds.containers.numpy_protocol import implements
-from gpudds.containers.pieces import on_each
-from gpudds.containers.surface.blocks import (
+from gpudds.containers.blocks import (
     are_resident,
     block_spans,
     block_values,
@@ -24,6 +19,11 @@ from gpudds.containers.surface.blocks import (
     unlocked,
     worker_namespace,
 )
+from gpudds.containers.creation import asarray
+from gpudds.containers.darray import DArray
+from gpudds.containers.layout import along, shard_sizes, spans
+from gpudds.containers.numpy_protocol import implements
+from gpudds.containers.pieces import on_each
 from gpudds.containers.surface.reductions import extremes
 from gpudds.containers.surface.templates import (
     Result,

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from gpudds.bsp.mapping import merge_tiles
+from gpudds.containers.blocks import Axes, are_resident, block_values, blocks, join_lazily, stored_by_columns
 from gpudds.containers.brief import keep_brief, run_brief
 from gpudds.containers.conversion import local_data
 from gpudds.containers.creation import asarray
@@ -19,7 +20,6 @@ from gpudds.containers.dask_arrays import is_dask_array
 from gpudds.containers.layout import (
     MANY_SHARDS,
     along,
-    by_columns,
     by_worker,
     group_rows,
     in_groups,
@@ -29,7 +29,6 @@ from gpudds.containers.layout import (
     shard_sizes,
     spans,
 )
-from gpudds.containers.surface.blocks import Axes, Joined, are_resident, block_values, blocks, join_lazily
 from gpudds.runtime import recycling
 from gpudds.runtime.backend import Task
 from gpudds.runtime.sharded import Distributed, Sharded
@@ -178,8 +177,7 @@ def _order(shape: Shape, parts: Sequence[Any], axes: Axes) -> str:
     alike = [part for part in parts if shape_of(part) == shape]
     if not alike and None not in axes:
         alike = [max(parts, key=lambda part: prod(part.shape))]
-    stored = [part.largest if isinstance(part, Joined) else part for part in alike]
-    return "F" if stored and all(map(by_columns, stored)) else "C"
+    return "F" if alike and all(map(stored_by_columns, alike)) else "C"
 
 
 def _is_new(values: Array, shape: Shape, dtype: np.dtype, parts: Sequence[Any]) -> bool:

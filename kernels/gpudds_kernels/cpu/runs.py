@@ -86,9 +86,9 @@ def _search_of(dtype: np.dtype) -> Any:
 
 
 def merge_runs(runs: Sequence[Run]) -> Run:
-    """In pairs. None is empty."""
+    """In pairs. None is empty. Their byte orders may differ, as joining shards makes them native."""
     if len(runs) == 1:
-        return [np.ascontiguousarray(column) for column in runs[0]]
+        return [np.ascontiguousarray(column, column.dtype.newbyteorder("=")) for column in runs[0]]
     a, b = merge_runs(runs[: len(runs) // 2]), merge_runs(runs[len(runs) // 2 :])
     out = [np.empty(len(a[0]) + len(b[0]), column.dtype) for column in a]
     labels = (a[1], b[1], out[1]) if len(a) > 1 else [np.empty(0, np.int64)] * 3

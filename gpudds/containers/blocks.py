@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpudds.containers.layout import along, short_runs
+from gpudds.containers.layout import along, by_columns, short_runs
 from gpudds.runtime import tiles
 from gpudds.runtime.worker import check_cancelled, current_device, make_resident
 from gpudds_kernels.arrays import CPU, KERNEL_DTYPES, Array, device_namespace, device_of, is_array
@@ -55,7 +55,7 @@ class Joined:
         return worker_namespace().concatenate([head, *map(read, self.pieces[first + 1 : last]), tail], axis)
 
     def __getitem__(self, rows: slice) -> Array:
-        return read(self, 0, rows)
+        return read(self, 0, slice(rows.start, rows.stop))[:: rows.step]
 
 
 def join_lazily(axis: int, most_rows: int, *pieces: Any) -> Any:
@@ -64,6 +64,11 @@ def join_lazily(axis: int, most_rows: int, *pieces: Any) -> Any:
 
 def pieces_of(shard: Any) -> Sequence[Any]:
     return shard.pieces if isinstance(shard, Joined) else [shard]
+
+
+def stored_by_columns(shard: Any) -> bool:
+    """Of several pieces the largest decides, since a single row has no order."""
+    return by_columns(shard.largest if isinstance(shard, Joined) else shard)
 
 
 def worker_namespace() -> ModuleType:
