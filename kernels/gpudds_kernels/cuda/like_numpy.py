@@ -20,8 +20,9 @@ def __getattr__(name: str) -> Any:
     if name.startswith("_"):
         raise AttributeError(name)
     ufunc = vars(np).get(name)
-    corrected = isinstance(ufunc, np.ufunc) and ufunc.__name__ in _CORRECTED
-    return partial(call_ufunc, ufunc) if corrected else getattr(cupy, name)
+    if isinstance(ufunc, np.ufunc) and ufunc.__name__ in _CORRECTED:
+        return partial(call_ufunc, ufunc)
+    return getattr(cupy, name)
 
 
 def _first_extreme(name: str, a: Array, axis: int | None = None, *, keepdims: bool = False) -> Array:
