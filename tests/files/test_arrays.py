@@ -48,6 +48,19 @@ def test_many_shards_to_a_chunk(tmp_path, suffix):
     assert_same(x[1:] - x[:-1], np.diff(X, axis=0))
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_small_shards_share_a_read_and_notice_a_change(tmp_path, order):
+    np.save(path := tmp_path / "x.npy", np.asarray(X, ">f8", order))
+    x = gd.load(path, shards=(3, 0, 1, 200, *[8] * 37))
+    assert_same(x.persist(), X)
+    assert_same(gd.cov(x), np.cov(X.T), rtol=1e-12)
+    assert_same(x[::-7], X[::-7])
+    assert_same(x[:3], X[:3])
+    np.save(path, X + 1)
+    with pytest.raises(gd.FileError, match="has changed"):
+        x[3:4].collect()
+
+
 def test_files_from_other_writers_in_natural_order(tmp_path):
     np.save(tmp_path / "part-1.npy", np.asfortranarray(X[:200]).astype(">f8"))
     with h5py.File(tmp_path / "part-2.h5", "w") as file:

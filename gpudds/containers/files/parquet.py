@@ -4,19 +4,19 @@ import json
 import os
 import re
 from base64 import b64decode
-from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, repeat
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from gpudds.containers.files.atomic import files_under
 from gpudds.containers.files.loading import file_shards
+from gpudds.containers.files.parquet_decoding import Cursor, Cursors, open_reader
 from gpudds.containers.files.paths import KeepsPlace, Opened, Paths, absolute, expanded, natural_key
 from gpudds.containers.layout import Shards, shard_sizes
 from gpudds.containers.tables import arrow
-from gpudds.containers.tables.arrow import pa, pq
+from gpudds.containers.tables.arrow import pa
 from gpudds.containers.tables.dframe import DFrame
 from gpudds.containers.tables.rows import Held, Rows, join_rows
 from gpudds.runtime.errors import FileError
@@ -27,6 +27,8 @@ SCHEMA_KEY = b"gpudds.schema"
 
 DECODED_BLOCKS = 2
 """Blocks decoded at once. A tile that straddles two such batches is copied twice."""
+
+FEW_ROWS = 1024
 
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
@@ -41,19 +43,11 @@ class _File(NamedTuple):
     folders: dict[str, Any]
     """The columns that its Hive folders give."""
     whole_schema: bytes | None
-    cursors: KeepsPlace
-    """A shard that ends within a row group leaves its cursor here, for the shard that starts at that row."""
+    cursors: Cursors
 
     @property
     def length(self) -> int:
         return self.group_stops[-1] if self.group_stops else 0
-
-
-def _reader(path: str) -> Any:
-    # These settings read a page at a time. By default a whole row group is held in memory.
-    return pq.ParquetFile(
-        pa.OSFile(path), pre_buffer=False, buffer_size=1 << 16, page_checksum_verification=True
-    )
 
 
 def _from_chunks(reader: Any, groups: Sequence[Any], schema: Any) -> tuple[dict[str, float], set[str]]:
@@ -74,7 +68,7 @@ def _from_chunks(reader: Any, groups: Sequence[Any], schema: Any) -> tuple[dict[
 
 def _open(path: str, root: str) -> _File:
     with (file := Opened.now(path)).reading():
-        reader = _reader(path)
+        reader = open_reader(path)
         schema, groups = reader.schema_arrow, [*map(reader.metadata.row_group, range(reader.num_row_groups))]
         notes, stops = schema.metadata or {}, list(accumulate(group.num_rows for group in groups))
         index = json.loads(notes.get(b"pandas", "{}")).get("index_columns", [])
@@ -85,7 +79,8 @@ def _open(path: str, root: str) -> _File:
     pairs = [folder.partition("=") for folder in os.path.relpath(path, root).split(os.sep)[:-1]]
     folders = {unquote(k): None if v == HIVE_NULL else unquote(v) for k, equals, v in pairs if equals}
     folders = {name: value for name, value in folders.items() if name not in known}
-    return _File(file, schema, stops, widths, with_nulls, folders, notes.get(SCHEMA_KEY), KeepsPlace())
+    cursors = Cursors(threaded=current_backend().shares_memory)
+    return _File(file, schema, stops, widths, with_nulls, folders, notes.get(SCHEMA_KEY), cursors)
 
 
 def _with_folder_columns(files: list[_File]) -> list[_File]:
@@ -114,41 +109,21 @@ def _with_folder_columns(files: list[_File]) -> list[_File]:
     return result
 
 
-class _Cursor:
-    """Decodes some columns forwards. Parquet cannot seek inside a row group."""
-
-    def __init__(self, file: _File, names: Sequence[str], size: int) -> None:
-        self._reader, self._stops = _reader(file.file.path), file.group_stops
-        self._names, self._size = names, size
-        self._group, self._first, self._batch = -1, 0, ()
-        self._batches: Iterator[Any] = iter(())
-
-    def read(self, start: int, stop: int) -> Any:
-        pieces = []
-        while start < stop:
-            if (group := bisect_right(self._stops, start)) != self._group or start < self._first:
-                self._group, self._first, self._batch = group, self._stops[group - 1] if group else 0, ()
-                self._batches = self._reader.iter_batches(self._size, [group], self._names, use_threads=False)
-            while start >= self._first + len(self._batch):
-                self._first += len(self._batch)
-                self._batch = next(self._batches)
-            pieces.append(self._batch[start - self._first : stop - self._first])
-            start += len(pieces[-1])
-        return pa.Table.from_batches(pieces)
-
-
 class _ParquetRows(Rows, KeepsPlace):
     def __init__(self, schema: Any, file: _File, start: int, stop: int) -> None:
         KeepsPlace.__init__(self)
         self._whole, self._file = schema, file
         self._first, self.length = start, stop - start
-        self._schemas: dict[tuple[str, ...], Any] = {}
+
+    def _schema(self, names: Sequence[str]) -> Any:
+        return self._whole if list(names) == self._whole.names else pa.schema(map(self._whole.field, names))
 
     def _decoded(self, names: tuple[str, ...], start: int, stop: int) -> Any:
         """`start` and `stop` count the file's rows."""
         file = self._file
-        cursor = self.take_place(names) or file.cursors.take_place((names, start))
-        cursor = cursor or _Cursor(file, names, DECODED_BLOCKS * self.batch_rows(names))
+        if not (cursor := self.take_place(names) or file.cursors.take_place((names, start))):
+            size = DECODED_BLOCKS * self.batch_rows(names)
+            cursor = Cursor(file.file.path, file.group_stops, self._schema(names), size, file.cursors)
         table = cursor.read(start, stop)
         if stop < self._first + self.length:
             self.keep_place(names, cursor)
@@ -157,24 +132,26 @@ class _ParquetRows(Rows, KeepsPlace):
         return table
 
     def read(self, names: Sequence[str], start: int, stop: int) -> Any:
-        if (key := tuple(names)) not in self._schemas:
-            every = list(key) == self._whole.names
-            self._schemas[key] = self._whole if every else pa.schema(map(self._whole.field, names))
-        schema, file = self._schemas[key], self._file
         if start == stop:
-            return schema.empty_table()
+            return self._schema(names).empty_table()
+        file, key = self._file, tuple(names)
         table: Any
         stored, table = tuple(name for name in names if name not in file.folders) if file.folders else key, {}
         with file.file.reading():
             if stored:
                 table = self._decoded(stored, self._first + start, self._first + stop)
-            if len(stored) < len(names):
-                repeated = {name: pa.repeat(value, stop - start) for name, value in file.folders.items()}
-                table = pa.table({name: table[name] for name in stored} | repeated)
-            return arrow.conformed(table, schema)
+            if len(stored) == len(names):
+                return table
+            repeated = {name: pa.repeat(value, stop - start) for name, value in file.folders.items()}
+            table = pa.table({name: table[name] for name in stored} | repeated)
+            return arrow.conformed(table, self._schema(names))
+
+    def whole(self, names: Sequence[str]) -> Any:
+        """Many small shards would each spend longer on the size of a batch than on their rows."""
+        return self.read(names, 0, self.length) if self.length <= FEW_ROWS else super().whole(names)
 
     def row_bytes(self, names: Sequence[str]) -> float:
-        return sum(self._file.widths.get(name, 16) for name in names)
+        return sum(map(self._file.widths.get, names, repeat(16.0)))
 
     def may_have_nulls(self, name: str) -> bool:
         value = self._file.folders.get(name)

@@ -16,6 +16,14 @@ from gpudds.containers.tables.rows import Rows, chained
 from gpudds.runtime.backend import Task
 
 MOST_FOLDERS = 100_000
+LEAST_CHUNK_ROWS = 1024
+
+
+def _joined(column: Any) -> Any:
+    """The writer spends longer on each of many short chunks than it takes to copy them."""
+    plain = pa.types.is_primitive(column.type) or pa.types.is_large_string(column.type)
+    short = column.num_chunks > max(len(column) // LEAST_CHUNK_ROWS, 1)
+    return column.combine_chunks() if plain and short else column
 
 
 def _batches(schema: Any, shards: Sequence[Rows]) -> Iterator[Any]:
@@ -31,7 +39,7 @@ def _write_file(path: str, schema: Any, *shards: Rows) -> None:
         pq.ParquetWriter(sink, schema, use_dictionary=repeating, write_page_checksum=True) as writer,
     ):
         for batch in _batches(schema, shards):
-            writer.write_table(batch)
+            writer.write_table(pa.Table.from_arrays(list(map(_joined, batch.columns)), schema=schema))
 
 
 def _write_folders(folder: str, number: int, schema: Any, keys: Sequence[str], rows: Rows) -> None:

@@ -107,8 +107,9 @@ class KeepsPlace:
     def keep_place(self, key: Hashable, place: Any) -> None:
         with self._lock:
             self._places[key], self._idle[id(self), key] = place, self
-            for oldest, reader in list(self._idle.items())[: -self.MOST_IDLE]:
-                del self._idle[oldest], reader._places[oldest[1]]
+            if len(self._idle) > self.MOST_IDLE:
+                for oldest, reader in list(self._idle.items())[: -self.MOST_IDLE]:
+                    del self._idle[oldest], reader._places[oldest[1]]
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_places": {}}

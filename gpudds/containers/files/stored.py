@@ -14,6 +14,12 @@ from gpudds.runtime.errors import FileError, require
 
 MOST_BAND_BYTES = 128 << 20
 
+SHARED_READ_BYTES = 1 << 18
+"""Much smaller shards are read as one band, since it takes longer to open their file than to read them."""
+
+LEAST_READ_AHEAD_BYTES = 1 << 14
+"""The system reads about this far ahead unasked."""
+
 
 class Stored(KeepsPlace, ABC):
     """`band` is the number of rows that are compressed together.
@@ -49,6 +55,13 @@ def _read_ahead(descriptor: int, start: int, size: int) -> None:
         os.posix_fadvise(descriptor, start, size, os.POSIX_FADV_WILLNEED)
 
 
+def _fill(file: Any, space: memoryview) -> None:
+    while len(space):
+        if not (count := file.readinto(space)):
+            raise EOFError("it ends early")
+        space = space[count:]
+
+
 class Raw(Stored):
     """Plain bytes. They are read, not mapped: a mapped file that shrinks kills the process."""
 
@@ -62,12 +75,11 @@ class Raw(Stored):
         width, item = prod(self.shape[1:]), self.dtype.itemsize
         lines, step = (width, item) if self._fortran else (1, item * width)
         out = np.empty((lines, (stop - start) * step), np.uint8)
-        with open(self.file.path, "rb") as file:
+        with open(self.file.path, "rb", buffering=0) as file:
             for number, line in enumerate(out):
                 file.seek(self._offset + (number * self.shape[0] + start) * step)
-                if file.readinto(line.data) != len(line):
-                    raise EOFError("it ends early")
-            if not self._fortran and hasattr(os, "RWF_NOWAIT"):
+                _fill(file, line.data)
+            if out.size >= LEAST_READ_AHEAD_BYTES and not self._fortran and hasattr(os, "RWF_NOWAIT"):
                 _read_ahead(file.fileno(), file.tell() + out.size, out.size)
         values = out.reshape(-1).view(self._stored_dtype)
         return values.reshape((stop - start, *self.shape[1:]), order="F" if self._fortran else "C")
@@ -95,11 +107,11 @@ class Hdf5(Stored):
 
 def open_dataset(file: Opened, dataset: Any) -> Stored:
     """h5py runs one call at a time in a process, so plain bytes are read without it."""
-    if dataset.file.filename != file.path:  # It is behind a link to another file.
-        file = Opened.now(os.path.abspath(dataset.file.filename))
+    if (holder := dataset.file).filename != file.path:  # It is behind a link to another file.
+        file = Opened.now(os.path.abspath(holder.filename))
     stored, offset = Hdf5(file, dataset), dataset.id.get_offset()
     plain = dataset.id.get_type() == require("h5py", "io").h5t.py_create(dataset.dtype)
-    if offset is None or not plain or dataset.file.userblock_size:
+    if offset is None or not plain or holder.userblock_size:
         return stored
     return Raw(file, dataset.shape, dataset.dtype, offset, False)
 
@@ -143,7 +155,10 @@ class StoredRows(KeepsPlace):
         super().__init__()
         self._stored, self._first, self._end = stored, start, stop
         self.shape, self.dtype = (stop - start, *stored.shape[1:]), stored.dtype
-        self._band = max(min(stored.band, MOST_BAND_BYTES // row_bytes(stored)), 1)
+        band, width = stored.band, row_bytes(stored)
+        if band == 1 and stop - start < stored.shape[0] and 8 * (stop - start) * width <= SHARED_READ_BYTES:
+            band = SHARED_READ_BYTES // width
+        self._band = max(min(band, MOST_BAND_BYTES // width), 1)
 
     def read(self, start: int, stop: int) -> np.ndarray:
         start, stop, pieces = start + self._first, stop + self._first, []

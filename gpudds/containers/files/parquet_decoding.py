@@ -1,0 +1,101 @@
+"""Decode the row groups of a Parquet file, for shards that may begin and end anywhere in them."""
+
+import os
+import threading
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from typing import Any
+from weakref import WeakValueDictionary
+
+from gpudds.containers.files.paths import KeepsPlace
+from gpudds.containers.tables import arrow
+from gpudds.containers.tables.arrow import pa, pq
+
+LEAST_THREADED_VALUES = 1 << 16
+
+
+def open_reader(path: str) -> Any:
+    # These settings read a page at a time. By default a whole row group is held in memory.
+    return pq.ParquetFile(
+        pa.OSFile(path), pre_buffer=False, buffer_size=1 << 16, page_checksum_verification=True
+    )
+
+
+class _Source:
+    """Some columns of a file, which is not opened until rows are wanted."""
+
+    def __init__(self, path: str, schema: Any, size: int, threaded: bool) -> None:
+        self._path, self._schema, self._size, self._threaded = path, schema, size, threaded
+        self._reader: Any = None
+
+    def tables(self, group: int, rows: int) -> Iterator[Any]:
+        self._reader, names = self._reader or open_reader(self._path), self._schema.names
+        threads = self._threaded and len(names) > 1 and rows * len(names) >= LEAST_THREADED_VALUES
+        if rows <= self._size:
+            yield arrow.conformed(self._reader.read_row_group(group, names, threads), self._schema)
+            return
+        for batch in self._reader.iter_batches(self._size, [group], names, use_threads=threads):
+            yield arrow.conformed(pa.Table.from_batches([batch]), self._schema)
+
+
+class _SharedGroup:
+    """The first shard to ask decodes it, and the others wait for that."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._tables: list[Any] | None = None
+
+    def tables(self, undecoded: Iterator[Any]) -> Iterator[Any]:
+        with self._lock:
+            if self._tables is None:
+                self._tables = list(undecoded)
+            return iter(self._tables)
+
+
+class Cursors(KeepsPlace):
+    """One file's. A shard that ends within a row group leaves its cursor for the shard that starts there.
+
+    `threaded` lets Arrow decode columns side by side. Each process of a cluster would start its own threads.
+    """
+
+    def __init__(self, threaded: bool) -> None:
+        super().__init__()
+        self.threaded = threaded
+        self.groups: WeakValueDictionary[Any, _SharedGroup] = WeakValueDictionary()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cursors, (self.threaded,)
+
+
+class Cursor:
+    """Decodes some columns forwards, `size` rows at a time. Parquet cannot seek inside a row group."""
+
+    def __init__(self, path: str, stops: Sequence[int], schema: Any, size: int, others: Cursors) -> None:
+        self._source, self._stops, self._size = _Source(path, schema, size, others.threaded), stops, size
+        self._groups, self._names = others.groups, tuple(schema.names)
+        self._group, self._first, self._end = -1, 0, 0
+        self._shared: _SharedGroup | None = None
+        self._table: Any = None
+        self._tables: Iterator[Any] = iter(())
+
+    def _enter(self, group: int) -> None:
+        first = self._stops[group - 1] if group else 0
+        self._group, self._first, self._end, self._shared, self._table = group, first, first, None, None
+        self._tables = self._source.tables(group, rows := self._stops[group] - first)
+        if rows <= self._size:
+            key = self._names, group, os.getpid()  # A forked child must not wait for its parent's threads.
+            self._shared = self._groups.setdefault(key, _SharedGroup())
+            self._tables = self._shared.tables(self._tables)
+
+    def read(self, start: int, stop: int) -> Any:
+        pieces = []
+        while start < stop:
+            if (group := bisect_right(self._stops, start)) != self._group or start < self._first:
+                self._enter(group)
+            while start >= self._end:
+                self._table = next(self._tables)
+                self._first, self._end = self._end, self._end + self._table.num_rows
+            end = min(stop, self._end)
+            pieces.append(self._table.slice(start - self._first, end - start))
+            start = end
+        return pieces[0] if len(pieces) == 1 else pa.concat_tables(pieces)
