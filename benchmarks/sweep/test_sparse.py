@@ -67,6 +67,23 @@ def _same(function):
     return function, function
 
 
+def _viewed_rows(x, start, stop):
+    """SciPy's own slices copy. Ours are views, so the peer's is too."""
+    indptr = x.indptr[start : stop + 1]
+    entries = slice(indptr[0], indptr[-1])
+    return sparse.csr_array(
+        (x.data[entries], x.indices[entries], indptr - indptr[0]), (stop - start, x.shape[1])
+    )
+
+
+def _without_zeros(x):
+    """Like ours, it copies only if there is a zero to remove."""
+    if x.data.astype(bool).all():
+        return x
+    (x := x.copy()).eliminate_zeros()
+    return x
+
+
 def _covariance(x):
     x, n = _wide(x), x.shape[0]
     mean = x.mean(axis=0)
@@ -99,8 +116,8 @@ ONE = {
     "round": (lambda x: x.round(), lambda x: x.rint()),
     "astype": _same(lambda x: x.astype(np.int64)),
     "copy": _same(lambda x: x.copy()),
-    "without_zeros": (lambda x: x.without_zeros(), lambda x: (y := x.copy(), y.eliminate_zeros())[0]),
-    "a run of rows": _same(lambda x: x[10:-10]),
+    "without_zeros": (lambda x: x.without_zeros(), _without_zeros),
+    "a run of rows": (lambda x: x[10:-10], lambda x: _viewed_rows(x, 10, x.shape[0] - 10)),
     "a third of the rows": _same(lambda x: x[_chosen(x.shape[0])]),
     "shuffled rows": _same(lambda x: x[_shuffled(x.shape[0])]),
     "one row": (lambda x: x[7], lambda x: x[7:8].toarray()[0]),

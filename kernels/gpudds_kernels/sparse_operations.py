@@ -59,10 +59,12 @@ def take_columns(x: Csr, columns: np.ndarray) -> Csr:
 
 
 def side_by_side(pieces: Sequence[Csr]) -> Csr:
-    """The columns of `pieces`, which have equal numbers of rows, one after another."""
+    """The columns of `pieces`, which have one type and equal numbers of rows, one after another."""
     if (count := len(pieces)) == 1:
         return pieces[0]
     *shifts, width = accumulate((piece.shape[1] for piece in pieces), initial=0)
+    if device_of(pieces[0]) == CPU:
+        return kernels_for(pieces[0].data, "sparse_layout").side_by_side(pieces, shifts, width)
     both, start = Csr.stacked(pieces), 0
     for piece, shift in zip(pieces, shifts, strict=True):
         both.indices[start : (start := start + piece.nnz)] += np.int32(shift)

@@ -269,3 +269,12 @@ def test_shuffled_rows_keep_the_number_of_shards():
     shuffled = gd.asarray(matrix, 7)[order]
     assert shuffled.shard_sizes == (5,) * 7
     assert_same(shuffled.toarray(), matrix[order].toarray())
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("sizes", [(0, 2, 1) * 10, (0,) * 20 + (30,), (30,) + (0,) * 20])
+def test_many_small_shards_become_dense_in_their_own_layout(axis, sizes):
+    x = gd.asarray(matrix := counts(30, 30), sizes, axis)
+    dense = x.toarray()
+    assert (dense.axis, dense.shard_sizes, dense.sharded.owners) == (axis, sizes, x.sharded.owners)
+    assert_same(dense, matrix.toarray())

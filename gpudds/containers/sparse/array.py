@@ -9,6 +9,7 @@ import numpy as np
 
 from gpudds.bsp.mapping import map_keep, map_merge, shard_tasks
 from gpudds.bsp.running import part_maker
+from gpudds.containers import layout
 from gpudds.containers.darray import DArray, Names, checked_axis
 from gpudds.containers.layout import Shards, shard_sizes
 from gpudds.containers.sparse import elementwise, indexing, mapping, products, reductions
@@ -97,8 +98,13 @@ class SparseArray(DArray):
     def toarray(self) -> DArray:
         """A dense DArray in the same layout."""
         self.sharded.check_current()
-        sharded = map_keep(self.sharded, partial(_dense, self.axis))
-        return DArray(sharded, self.shape, self.dtype, self.axis, self.names)
+        old, axis = self.sharded, self.axis
+        if layout.by_worker(old, self.size) is old:
+            sharded = map_keep(old, partial(_dense, axis))
+        else:
+            made = map_keep(csr_shards.by_worker(old, csr_shards.stacked), partial(_dense, axis))
+            sharded = layout.reshard(made, axis, axis, old.sizes, owners=old.owners)
+        return DArray(sharded, self.shape, self.dtype, axis, self.names)
 
     def persist(self) -> "SparseArray":
         """The same array, with any shards that are still in files read into their workers' memory."""

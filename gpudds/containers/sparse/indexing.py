@@ -17,7 +17,7 @@ from gpudds.containers.sparse.shards import check_width, reshard, stacked
 from gpudds.runtime.backend import Task
 from gpudds.runtime.sharded import Sharded
 from gpudds.runtime.sparse_tiles import as_csr, sparse_tiles
-from gpudds_kernels.arrays import is_cuda, to_host
+from gpudds_kernels.arrays import CPU, device_of, is_cuda, to_host
 from gpudds_kernels.csr import Csr
 from gpudds_kernels.sparse_operations import expanded, take_columns, take_rows
 
@@ -123,6 +123,12 @@ def _shuffled(sharded: Sharded, rows: np.ndarray) -> Sharded:
     """A shard for each worker, which gets a piece from each of the others."""
     backend, starts, runs = sharded.backend, sharded.starts, list(sharded.runs())
     sizes, takes, orders = layout.shard_sizes(len(runs), len(rows), 0, backend.workers), [], []
+    owners = tuple(owner for owner, _ in runs)
+    if backend.shares_memory and all(isinstance(s, Csr) and device_of(s) == CPU for s in sharded.refs):
+        whole = backend.keep([Task(owners[0], stacked, sharded.refs)])  # Every thread can read it in place.
+        shares = zip(owners, layout.spans(sizes), strict=True)
+        tasks = [Task(owner, partial(_any_rows, rows[span]), whole) for owner, span in shares]
+        return Sharded(backend, backend.keep(tasks), sizes, owners)
     for span in layout.spans(sizes):
         wanted, order, first = rows[span], np.empty(span.stop - span.start, np.int64), 0
         for owner, run in runs:
@@ -131,7 +137,7 @@ def _shuffled(sharded: Sharded, rows: np.ndarray) -> Sharded:
             takes.append(Task(owner, partial(_any_rows, wanted.take(places) - start), sharded.refs[run]))
             order[places] = np.arange(first, first := first + len(places))
         orders.append(order)
-    pieces, owners = backend.keep(takes), tuple(owner for owner, _ in runs)
+    pieces = backend.keep(takes)
     if len(runs) > 1:
         groups = zip(owners, orders, layout.spans([len(runs)] * len(runs)), strict=True)
         pieces = backend.keep(

@@ -1,8 +1,11 @@
 """Rearrange sparse rows. The kernels move values as unsigned integers, so types of one size share them."""
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from gpudds_kernels.cpu.compiler import kernel, reads, writes
 from gpudds_kernels.cpu.sparse_folds import entries
@@ -24,6 +27,30 @@ def take_rows(x: Csr, rows: np.ndarray) -> Csr:
     data, indices = np.empty(indptr[-1], f"u{x.dtype.itemsize}"), np.empty(indptr[-1], np.int32)
     _copy_rows(data, indices, indptr, x.data.view(np.uint8), x.indices, starts)
     return Csr(data.view(x.dtype), indices, indptr, x.shape[1])
+
+
+@kernel(writes, writes("i4"), writes("i8"), reads("u1"), reads("i4"), reads("i8"), types.int64)
+def _append_to_rows(
+    data: Any, indices: Any, ends: Any, old_bytes: Any, old_indices: Any, old_indptr: Any, shift: int
+) -> None:
+    old_data = old_bytes.view(data.dtype)
+    for row in range(len(ends)):
+        source, target = np.uint64(old_indptr[row]), np.uint64(ends[row])
+        length = old_indptr[row + 1] - old_indptr[row]
+        for k in range(np.uint64(length)):
+            data[target + k], indices[target + k] = old_data[source + k], old_indices[source + k] + shift
+        ends[row] += length
+
+
+def side_by_side(pieces: Sequence[Csr], shifts: Sequence[int], width: int) -> Csr:
+    dtype, indptr = pieces[0].dtype, reduce(np.add, (piece.indptr for piece in pieces))
+    if any(piece.dtype != dtype for piece in pieces):
+        raise TypeError("sparse pieces must have one type to be joined")
+    data, indices = np.empty(indptr[-1], f"u{dtype.itemsize}"), np.empty(indptr[-1], np.int32)
+    ends = indptr[:-1].copy()
+    for x, shift in zip(pieces, shifts, strict=True):
+        _append_to_rows(data, indices, ends, x.data.view(np.uint8), x.indices, x.indptr, shift)
+    return Csr(data.view(dtype), indices, indptr, width)
 
 
 @kernel(reads("i4"), reads("i8"), reads("i4"), writes("i8"))
