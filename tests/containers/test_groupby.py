@@ -133,3 +133,15 @@ def test_texts_with_equal_fingerprints_stay_apart(monkeypatch):
     monkeypatch.setattr(keys.kernels_on("cpu", "keys"), "fingerprints", colliding)
     for texts in (["eight 88", "eight 89"], ["eight 88", "eight 888"]):
         assert gd.dframe({"k": texts}).groupby("k").size().to_arrow()["k"].to_pylist() == texts
+
+
+@pytest.mark.parametrize("arrange", [np.sort, np.unique, np.asarray, lambda k: np.roll(np.unique(k), 9)])
+@pytest.mark.parametrize("dtype", ["i8", "u8", "f8", "i4"])
+@pytest.mark.parametrize("most", [2, 60])
+def test_scattered_keys_are_merged_in_order(most, dtype, arrange):
+    key = pa.array(arrange((RNG.integers(-most, most, N) * 1_000_003).astype(dtype)))
+    values = NUMBERS["u8"][: len(key)]
+    wanted, sums = expected([key], values, "sum")
+    for shards in (1, 2, 7):
+        found = gd.dframe(pa.table({"k": key, "v": values}), shards).groupby("k").sum().to_arrow()
+        assert found.to_pydict() == {"k": [k for (k,) in wanted], "v": sums}

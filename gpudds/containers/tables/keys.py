@@ -1,6 +1,7 @@
 """Find the groups of rows that have equal keys."""
 
 from collections.abc import Sequence
+from math import isqrt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,12 +32,36 @@ class Groups(NamedTuple):
         return Groups(codes, np.bincount(codes, minlength=len(self.sizes)), self.examples)
 
 
-def _of_labels(labels: np.ndarray) -> Groups:
+def _seldom_repeat(labels: np.ndarray) -> bool:
+    """About whether over a quarter are distinct: of s draws from d values, s**2 / 2d are repeats."""
+    sample = np.sort(labels[:: max(isqrt(len(labels)) // 4, 1)])
+    if np.count_nonzero(sample[1:] == sample[:-1]) * len(labels) > 2 * len(sample) ** 2:
+        return False
+    return bool(4 * np.count_nonzero(labels[1:] != labels[:-1]) > len(labels))  # The sample misses runs.
+
+
+def _ranks(labels: np.ndarray) -> np.ndarray:
+    """Each label's place among the distinct ones. Two sets of totals that are in order need only a merge."""
+    rises = labels[1:] > labels[:-1]
+    if np.count_nonzero(rises) >= len(rises) - 1:
+        return kernels_on("cpu", "keys").merged_ranks(labels, int(rises.argmin()) + 1)
+    order, ranks = labels.argsort(), np.zeros(len(labels), np.int64)
+    ordered = labels.take(order)
+    ranks[order[1:]] = np.cumsum(ordered[1:] != ordered[:-1])
+    return ranks
+
+
+def _of_labels(labels: np.ndarray, *, ordered: bool = False) -> Groups:
+    """With `ordered` the groups will be sorted by label in the end, so hashing many would save no sort."""
     labels = np.ascontiguousarray(labels, np.int64)
     least, most = int(labels.min()), int(labels.max())
     if most - least > 2 * len(labels) + 1024:
-        distinct, labels = factorize(labels)
-        least, most = 0, len(distinct) - 1
+        if ordered and _seldom_repeat(labels):
+            labels = _ranks(labels)
+            least, most = 0, int(labels.max())
+        else:
+            distinct, labels = factorize(labels)
+            least, most = 0, len(distinct) - 1
     return Groups(*kernels_on("cpu", "keys").tally(labels, least, most - least + 1))
 
 
@@ -57,7 +82,7 @@ def _of_text(array: Any) -> Groups:
     return _of_any_type(array)
 
 
-def _of_key(array: Any) -> Groups:
+def _of_key(array: Any, *, ordered: bool = False) -> Groups:
     kind = array.type
     if pa.types.is_dictionary(kind):  # A label may be there twice, or be null.
         labels = pa.concat_arrays([_key(array.dictionary), pa.nulls(1, _key(array.dictionary[:0]).type)])
@@ -66,7 +91,7 @@ def _of_key(array: Any) -> Groups:
     if pa.types.is_large_string(kind) or pa.types.is_large_binary(kind):
         groups = _of_text(array)
     elif kind.id in plain_dtypes() or (pa.types.is_temporal(kind) and kind.byte_width <= 8):
-        groups = _of_labels(own_values(array, f"i{kind.byte_width}"))
+        groups = _of_labels(own_values(array, f"i{kind.byte_width}"), ordered=ordered)
     else:
         return _of_any_type(array)
     if not array.null_count:
@@ -85,7 +110,8 @@ def _key(column: Any) -> Any:
 def _order(array: Any) -> np.ndarray:
     """The positions of distinct values, sorted. NumPy's sort is several times as fast as Arrow's."""
     if array.type.id in plain_dtypes() and not array.null_count:
-        return array.to_numpy().argsort()
+        values = array.to_numpy()
+        return np.arange(len(values)) if (values[1:] > values[:-1]).all() else values.argsort()
     return pc.array_sort_indices(array).to_numpy().view(np.int64)
 
 
@@ -106,7 +132,7 @@ def grouped_by(columns: Sequence[Any]) -> tuple[Groups, list[Any]]:
     arrays = list(map(_key, columns))
     if not len(arrays[0]):
         return Groups(NO_CODES, np.empty(0, int), NO_CODES), [_key(decoded(array)) for array in arrays]
-    groups, *others = map(_of_key, arrays)
+    groups, *others = (_of_key(array, ordered=len(arrays) == 1) for array in arrays)
     for other in others:
         groups = _of_labels(groups.codes * np.int64(len(other.sizes)) + other.codes)
     examples = pa.array(groups.examples)

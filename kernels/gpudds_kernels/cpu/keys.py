@@ -27,6 +27,26 @@ def tally(labels: np.ndarray, least: int, span: int) -> tuple[np.ndarray, np.nda
     return codes, sizes, examples
 
 
+@kernel(reads("i8"), types.int64, writes("i8"))
+def _merged_ranks(labels: Any, split: int, out: Any) -> None:
+    i, j, rank = 0, split, 0
+    while i < split and j < len(labels):
+        out[i] = out[j] = rank  # The greater one is written again later, which saves a branch.
+        a, b = labels[i], labels[j]
+        i, j, rank = i + (a <= b), j + (b <= a), rank + 1
+    for k in range(i, split):
+        out[k] = rank + k - i
+    for k in range(j, len(labels)):
+        out[k] = rank + k - j
+
+
+def merged_ranks(labels: np.ndarray, split: int) -> np.ndarray:
+    """Each label's place among the distinct ones. They rise strictly before `split`, and from there on."""
+    out = np.empty(len(labels), np.int64)
+    _merged_ranks(labels, split, out)
+    return out
+
+
 @intrinsic
 def _load(typing: Any, place: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
