@@ -27,6 +27,7 @@ pa: Any = _Deferred("pyarrow")
 pc: Any = _Deferred("pyarrow.compute")
 pq: Any = _Deferred("pyarrow.parquet")
 ds: Any = _Deferred("pyarrow.dataset")
+acero: Any = _Deferred("pyarrow.acero")
 
 Kinds: TypeAlias = Mapping[str, Any]
 """Columns' Arrow types, by name and in order. A schema is slow to look into."""

@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpudds.bsp.mapping import map_keep
 from gpudds.containers.darray import DArray
 from gpudds.containers.frames import check_columns_exist
 from gpudds.containers.tables import arrow
-from gpudds.containers.tables.arrow import Kinds, pa, pc
+from gpudds.containers.tables.arrow import Kinds, acero, pa, pc
 from gpudds.containers.tables.rows import Rows
+from gpudds.containers.tables.runs import map_rows
 from gpudds.runtime.arguments import checked_choice
 from gpudds.runtime.sharded import Distributed, Sharded
 from gpudds.runtime.worker import make_resident
@@ -112,27 +112,30 @@ def of_triples(kinds: Kinds, triples: Sequence[Any]) -> Test:
     return partial(_joined, np.logical_or, [partial(_joined, np.logical_and, group) for group in tests])
 
 
-def _columns_read(condition: Any, schema: Any) -> list[str]:
+def _columns_read(condition: Any, kinds: Kinds) -> list[str]:
     """Arrow does not list an expression's columns, but it can check a guess."""
     text, error = str(condition), None
-    for names in ([name for name in schema.names if name in text], schema.names):
+    for names in ([name for name in kinds if name in text], list(kinds)):
+        empty = arrow.ds.InMemoryDataset([], pa.schema([(name, kinds[name]) for name in names]))
         try:
-            found = arrow.ds.dataset(schema.empty_table().select(names)).to_table(columns={"x": condition})
+            (kind,) = empty.scanner(columns={"x": condition}).projected_schema.types
         except pa.ArrowException as problem:
             error = str(problem).partition("\n")[0]
             continue
-        if found["x"].type != pa.bool_():
-            raise TypeError(f"a filter must be true or false, but {condition} gives {found['x'].type}")
-        return names or schema.names[:1]
+        if kind != pa.bool_():
+            raise TypeError(f"a filter must be true or false, but {condition} gives {kind}")
+        return names or list(kinds)[:1]
     raise ValueError(f"the filter {condition} does not fit the frame's columns: {error}")
 
 
 def _of_expression(condition: Any, batch: Any) -> Any:
-    return arrow.ds.dataset(batch).to_table(columns={"truth": condition}, use_threads=False)["truth"]
+    source = acero.Declaration("table_source", acero.TableSourceNodeOptions(batch))
+    plan = acero.Declaration("project", acero.ProjectNodeOptions([condition]), [source])
+    return plan.to_table(use_threads=False).column(0)
 
 
-def of_expression(schema: Any, condition: Any) -> Test:
-    return partial(_flags, _columns_read(condition, schema), partial(_of_expression, condition), False)
+def of_expression(kinds: Kinds, condition: Any) -> Test:
+    return partial(_flags, _columns_read(condition, kinds), partial(_of_expression, condition), False)
 
 
 def _complete(names: Sequence[str], rows: Rows) -> np.ndarray:
@@ -156,5 +159,5 @@ def mask_of(sharded: Sharded, test: Test, *, resident: bool) -> DArray:
     """Where `test` holds. The mask stays in host memory unless it is to be `resident`."""
     sharded.check_current()
     return DArray(
-        map_keep(sharded, partial(_evaluated, test, resident)), (sum(sharded.sizes),), np.dtype(bool)
+        map_rows(sharded, partial(_evaluated, test, resident)), (sum(sharded.sizes),), np.dtype(bool)
     )

@@ -126,7 +126,7 @@ class DFrame(HasParts, Distributed):
         if isinstance(condition, list) and condition and isinstance(condition[0], list | tuple):
             return self._passing(conditions.of_triples(self._kinds, condition))
         if isinstance(condition, pc.Expression):
-            return self._passing(conditions.of_expression(self.schema, condition))
+            return self._passing(conditions.of_expression(self._kinds, condition))
         mask = condition if isinstance(condition, DArray) or np.isscalar(condition) else asarray(condition)
         if not isinstance(mask, DArray) or mask.dtype != bool or mask.ndim != 1:
             raise TypeError(f"a filter must be a boolean vector or a condition on columns, not {mask!r}")

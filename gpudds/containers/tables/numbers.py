@@ -12,6 +12,7 @@ from gpudds.containers.lazy import LazyRows
 from gpudds.containers.persisting import resident
 from gpudds.containers.tables.arrow import Kinds, decoded, decoded_type, extreme, is_list, is_number, pa, pc
 from gpudds.containers.tables.rows import Held, Rows
+from gpudds.containers.tables.runs import map_rows
 from gpudds.containers.tables.vectors import plain_dtypes
 from gpudds.runtime.sharded import Sharded
 from gpudds.runtime.worker import current_device
@@ -277,7 +278,7 @@ def numeric_view(
         )
         columns = None if shared is not None and shared == chosen else columns
     matrix = _Matrix(tuple(dict.fromkeys(names)), columns, () if vector else (len(labels),), chosen)
-    shards = map_keep(sharded, partial(_numbers, matrix, exact))
+    shards = (map_rows if vector and exact else map_keep)(sharded, partial(_numbers, matrix, exact))
     return DArray(shards, (sum(sharded.sizes), *matrix.row_shape), chosen, names=labels)
 
 

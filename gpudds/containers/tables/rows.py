@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -108,6 +108,44 @@ class Held(Rows):
         return _from_stream, (sink.getvalue(),)
 
 
+class Piece(Held):
+    """Some rows of a table that was cut into shards. Neighbours can be read as one."""
+
+    def __init__(self, base: Held, start: int, stop: int) -> None:
+        self.base, self.start, self.stop, self.length = base, start, stop, stop - start
+        self._vectors = {}
+
+    @cached_property
+    def table(self) -> Any:
+        return self.base.table.slice(self.start, self.length)
+
+
+def pieces_of(rows: Held, sizes: Sequence[int]) -> list[Held]:
+    if len(sizes) == 1:
+        return [rows]
+    base, first = (rows.base, rows.start) if isinstance(rows, Piece) else (rows, 0)
+    return [Piece(base, start, stop) for start, stop in pairwise(accumulate(sizes, initial=first))]
+
+
+def adjoin(a: Any, b: Any) -> bool:
+    return type(a) is type(b) is Piece and a.base is b.base and a.stop == b.start
+
+
+def _spanning(first: Piece, last: Piece) -> Held:
+    """The whole table remembers where its columns lie."""
+    base = first.base
+    return base if last.stop - first.start == base.length else Piece(base, first.start, last.stop)
+
+
+def coalesced(shards: Sequence[Any]) -> list[Any]:
+    """The same rows, with each run of pieces that adjoin as one."""
+    starts = [k for k in range(len(shards)) if not k or not adjoin(shards[k - 1], shards[k])]
+    return [
+        _spanning(shards[a], shards[b - 1]) if b - a > 1 else shards[a]
+        for a, b in pairwise([*starts, len(shards)])
+    ]
+
+
 class _View(Rows):
     _rows: Rows
 
@@ -150,15 +188,24 @@ class Chain(Rows):
     """Pieces, one below the other."""
 
     def __init__(self, pieces: Sequence[Rows]) -> None:
-        self._pieces, self._stops = pieces, list(accumulate(piece.length for piece in pieces))
+        self._pieces = coalesced(pieces)
+        self._stops = list(accumulate(piece.length for piece in self._pieces))
         self.length = self._stops[-1]
+        self._longest = max(pieces, key=lambda piece: piece.length)
 
     def read(self, names: Sequence[str], start: int, stop: int) -> Any:
         found = list(overlaps(self._stops, start, stop)) or [(0, 0, 0)]
         return pa.concat_tables([self._pieces[k].read(names, a, b) for k, a, b in found])
 
+    def held(self, names: Sequence[str]) -> Iterator[tuple[int, Held]]:
+        if any(piece.on_disk for piece in self._pieces):
+            return super().held(names)
+        # Cuts by size in bytes would make the bits of totals depend on how the pieces are stored.
+        cuts = blocks(0, self.length, max(lazy.BLOCK_BYTES // (8 * len(names)), 1))
+        return ((start, Held(self.read(names, start, stop).combine_chunks())) for start, stop in cuts)
+
     def row_bytes(self, names: Sequence[str]) -> float:
-        return max(self._pieces, key=lambda piece: piece.length).row_bytes(names)
+        return self._longest.row_bytes(names)
 
     def may_have_nulls(self, name: str) -> bool:
         return any(piece.may_have_nulls(name) for piece in self._pieces)

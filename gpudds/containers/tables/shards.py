@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from gpudds.bsp.mapping import map_keep, shard_tasks
 from gpudds.containers.layout import spans
@@ -12,7 +14,21 @@ from gpudds.containers.lazy import overlaps
 from gpudds.containers.pieces import within
 from gpudds.containers.tables import arrow
 from gpudds.containers.tables.conditions import Test
-from gpudds.containers.tables.rows import Held, Rows, cut_rows, filtered, join_rows, renamed, with_column
+from gpudds.containers.tables.rows import (
+    Held,
+    Piece,
+    Rows,
+    adjoin,
+    coalesced,
+    cut_rows,
+    filtered,
+    join_rows,
+    pieces_of,
+    renamed,
+    with_column,
+)
+from gpudds.containers.tables.runs import map_rows, map_runs, runs_of
+from gpudds.containers.tables.vectors import LEAST_GATHERED_VALUES, plain_dtypes
 from gpudds.containers.zipping import zip_tasks
 from gpudds.runtime.backend import Backend, Task
 from gpudds.runtime.sharded import Sharded, contiguous_owners
@@ -35,9 +51,8 @@ def _kept(sharded: Sharded, tasks: list[Task]) -> Sharded:
 
 
 def of_table(backend: Backend, table: Any, sizes: tuple[int, ...]) -> Sharded:
-    pieces = [table] if len(sizes) == 1 else [table.slice(s.start, s.stop - s.start) for s in spans(sizes)]
     owners = contiguous_owners(len(sizes), backend.workers)
-    refs = backend.put(list(map(Held, pieces)), owners, resident=not backend.shares_memory)
+    refs = backend.put(pieces_of(Held(table), sizes), owners, resident=not backend.shares_memory)
     return Sharded(backend, refs, sizes, owners)
 
 
@@ -45,7 +60,22 @@ def _columns(names: Sequence[str], shard: Any, first: int) -> Held:
     return Held(arrow.pa.Table.from_arrays(arrow.matrix_columns(to_host(as_array(shard))), names))
 
 
+def _are_small(a: Any, b: Any) -> bool:
+    return is_array(a) and is_array(b) and max(a.size, b.size) < LEAST_GATHERED_VALUES
+
+
+def _on_host(shards: Sequence[Any]) -> np.ndarray:
+    arrays = [shard if type(shard) is np.ndarray else to_host(as_array(shard)) for shard in shards]
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def _columns_of_run(names: Sequence[str], sizes: Sequence[int], first: int, shards: Any) -> list[Held]:
+    return pieces_of(_columns(names, _on_host(shards), first), sizes)
+
+
 def of_matrix(sharded: Sharded, names: Sequence[str]) -> Sharded:
+    if runs := runs_of(sharded, len(names), _are_small):
+        return map_runs(sharded, runs, partial(_columns_of_run, names))
     return map_keep(sharded, partial(_columns, names))
 
 
@@ -66,8 +96,17 @@ def _run(names: Sequence[str], start: int, stop: int, rows: Rows) -> Held:
 def gathered(sharded: Sharded, names: Sequence[str], start: int, stop: int) -> Any:
     """Those rows as an Arrow table. Only the shards that have some are asked."""
     runs = list(overlaps(list(accumulate(sharded.sizes)), start, stop)) or [(0, 0, 0)]
+    if len(runs) > 1 and len(joined := coalesced(sharded.refs[runs[0][0] : runs[-1][0] + 1])) == 1:
+        sharded.backend.check_open()
+        return joined[0].read(names, runs[0][1], runs[0][1] + stop - start)
     tasks = [Task(sharded.owners[k], partial(_run, names, a, b), (sharded.refs[k],)) for k, a, b in runs]
     return join_rows(*sharded.backend.run(_brief(sharded.backend, tasks))).whole(names)
+
+
+def _narrowed(names: Sequence[str], start: int, stop: int, rows: Rows) -> Rows:
+    if isinstance(rows, Piece):
+        return Piece(rows.base, rows.start + start, rows.start + stop)
+    return cut_rows(names, start, stop, rows)
 
 
 def sliced(sharded: Sharded, names: Sequence[str], rows: slice) -> Sharded:
@@ -77,11 +116,13 @@ def sliced(sharded: Sharded, names: Sequence[str], rows: slice) -> Sharded:
     for span, (first, owner, ref) in zip(within(sharded.sizes, rows), places, strict=True):
         sizes.append(size := span.stop - span.start)
         start = span.start - first if size else 0
-        tasks.append(Task(owner, partial(cut_rows, names, start, start + size), (ref,)))
+        tasks.append(Task(owner, partial(_narrowed, names, start, start + size), (ref,)))
     return _kept(replace(sharded, sizes=tuple(sizes)), tasks)
 
 
 def with_names(sharded: Sharded, old: Sequence[str], new: Sequence[str]) -> Sharded:
+    if runs_of(sharded, 1):
+        return map_rows(sharded, partial(renamed, old, new))
     return _kept(sharded, shard_tasks(sharded, partial(renamed, old, new)))
 
 
@@ -91,9 +132,16 @@ def _assigned(names: Sequence[str], name: str, own_name: str, rows: Rows, values
     return with_column(names, rows, name, values, own_name)
 
 
+def _assigned_to_run(assign: Any, sizes: Sequence[int], first: int, shards: Any, values: Any) -> list[Held]:
+    return pieces_of(assign(coalesced(shards)[0], _on_host(values)), sizes)
+
+
 def assigned(sharded: Sharded, names: Sequence[str], name: str, values: Sharded, own_name: str) -> Sharded:
     """`values` is an array in the same shards, or a frame whose column is `own_name`."""
-    return _kept(sharded, zip_tasks(partial(_assigned, names, name, own_name), sharded, values))
+    assign = partial(_assigned, names, name, own_name)
+    if (runs := runs_of(sharded, 1)) and all(is_array(ref) and ref.ndim == 1 for ref in values.refs):
+        return map_runs(sharded, runs, partial(_assigned_to_run, assign), values)
+    return _kept(sharded, zip_tasks(assign, sharded, values))
 
 
 def _length(rows: Rows, first: int) -> int:
@@ -101,22 +149,49 @@ def _length(rows: Rows, first: int) -> int:
 
 
 def _counted(kept: Sharded) -> Sharded:
-    return replace(kept, sizes=tuple(kept.backend.run(_brief(kept.backend, shard_tasks(kept, _length)))))
+    if kept.backend.shares_memory:
+        return replace(kept, sizes=tuple(rows.length for rows in kept.refs))
+    return replace(kept, sizes=tuple(kept.backend.run(shard_tasks(kept, _length))))
 
 
-def _masked(names: Sequence[str], rows: Rows, mask: Any) -> Rows:
-    return filtered(names, rows, to_host(as_array(mask)))
+def _filtered(names: Sequence[str], test: Test | None, rows: Rows, *mask: Any) -> Rows:
+    return filtered(names, rows, test(rows) if test else _on_host(mask))
+
+
+def _can_be_joined(columns: int, a: Any, b: Any) -> bool:
+    held = isinstance(a, Held) and isinstance(b, Held)
+    return adjoin(a, b) or (held and max(a.length, b.length) * columns < LEAST_GATHERED_VALUES)
+
+
+def _as_one(names: Sequence[str], shards: Sequence[Held]) -> Held:
+    """Only numbers are copied together, since shards' categories may differ."""
+    if len(shards := coalesced(shards)) == 1:
+        return shards[0]
+    columns = arrow.pa.concat_tables([rows.whole(names) for rows in shards]).columns
+    joined = [arrow.one_array(c) if c.type.id in plain_dtypes() else c for c in columns]
+    return Held(arrow.pa.Table.from_arrays(joined, list(names)))
+
+
+def _filtered_run(
+    names: Sequence[str], test: Test | None, sizes: Sequence[int], first: int, shards: Any, masks: Any = ()
+) -> list[Held]:
+    rows = _as_one(names, shards)
+    if (mask := test(rows) if test else _on_host(masks)).all():
+        return shards
+    counts = [int(np.count_nonzero(mask[span])) for span in spans(sizes)]
+    return pieces_of(cast(Held, filtered(names, rows, mask)), counts)
+
+
+def _selected(sharded: Sharded, names: Sequence[str], test: Test | None, *mask: Sharded) -> Sharded:
+    if runs := runs_of(sharded, len(names), partial(_can_be_joined, len(names))):
+        return _counted(map_runs(sharded, runs, partial(_filtered_run, names, test), *mask))
+    tasks = zip_tasks(partial(_filtered, names, test), sharded, *mask)
+    return _counted(replace(sharded, refs=sharded.backend.keep(tasks)))
 
 
 def masked(sharded: Sharded, names: Sequence[str], mask: Sharded) -> Sharded:
-    return _counted(
-        replace(sharded, refs=sharded.backend.keep(zip_tasks(partial(_masked, names), sharded, mask)))
-    )
-
-
-def _passing(names: Sequence[str], test: Test, rows: Rows, first: int) -> Rows:
-    return filtered(names, rows, test(rows))
+    return _selected(sharded, names, None, mask)
 
 
 def passing(sharded: Sharded, names: Sequence[str], test: Test) -> Sharded:
-    return _counted(map_keep(sharded, partial(_passing, names, test)))
+    return _selected(sharded, names, test)
