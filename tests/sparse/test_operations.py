@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import gpudds as gd
-from gpudds.runtime import sparse_tiles
+from gpudds.runtime import recycling, sparse_tiles
 from tests.sparse.support import assert_matches, counts, examples, placed, sizes
 from tests.support import assert_same, layouts, peak_bytes
 
@@ -278,3 +278,11 @@ def test_many_small_shards_become_dense_in_their_own_layout(axis, sizes):
     dense = x.toarray()
     assert (dense.axis, dense.shard_sizes, dense.sharded.owners) == (axis, sizes, x.sharded.owners)
     assert_same(dense, matrix.toarray())
+
+
+@pytest.mark.parametrize("dtype", ["f8", "i4", "?"])
+def test_recycled_memory_is_cleared_for_a_dense_copy(monkeypatch, dtype):
+    monkeypatch.setattr(recycling, "LEAST_BYTES", 1)
+    for density in (1.0, 0.1):
+        matrix = counts(30, 7, density, dtype)
+        assert_same(gd.asarray(matrix, 2).toarray(), matrix.toarray())

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from math import prod
 from operator import add
 from typing import Any, NoReturn
 
@@ -14,13 +15,14 @@ from gpudds.containers.darray import DArray, Names, checked_axis
 from gpudds.containers.layout import Shards, shard_sizes
 from gpudds.containers.sparse import elementwise, indexing, mapping, products, reductions
 from gpudds.containers.sparse import shards as csr_shards
+from gpudds.runtime import recycling
 from gpudds.runtime.caching import cached_property
 from gpudds.runtime.in_step import InStep
 from gpudds.runtime.selection import current_backend
 from gpudds.runtime.sharded import Sharded
 from gpudds.runtime.sparse_tiles import as_csr, sparse_tiles
 from gpudds.runtime.worker import execute
-from gpudds_kernels.arrays import CPU, Array
+from gpudds_kernels.arrays import CPU, Array, device_of
 from gpudds_kernels.csr import Csr
 from gpudds_kernels.sparse_operations import expanded, without_zeros
 
@@ -46,7 +48,11 @@ def _pruned(shard: Any, start: int) -> Csr:
 
 
 def _dense(axis: int, shard: Any, start: int) -> Array:
-    rows = expanded(as_csr(shard))
+    stored = as_csr(shard)
+    if device_of(stored) == CPU and prod(stored.shape) * stored.dtype.itemsize >= recycling.LEAST_BYTES:
+        rows = stored.matrix().toarray(out=recycling.empty(stored.shape, stored.dtype))
+    else:
+        rows = expanded(stored)
     return rows.T if axis else rows
 
 
