@@ -177,9 +177,10 @@ class Masked(_View):
         pieces, size = [], self.batch_rows(names)
         for block, first, end in overlaps(self._stops, start, stop):
             bits = self._bits[block * MASK_BLOCK // 8 : (block + 1) * MASK_BLOCK // 8]
-            kept = np.flatnonzero(np.unpackbits(bits))[first:end] + block * MASK_BLOCK
+            kept = np.flatnonzero(np.unpackbits(bits).view(bool))[first:end] + block * MASK_BLOCK
             while len(kept):
-                near, kept = np.split(kept, [kept.searchsorted(kept[0] + size)])
+                near = kept[: kept.searchsorted(kept[0] + size)]
+                kept = kept[len(near) :]
                 pieces.append(self._rows.read(names, int(near[0]), int(near[-1]) + 1).take(near - near[0]))
         return pa.concat_tables(pieces or [self._rows.read(names, 0, 0)])
 
