@@ -13,6 +13,9 @@ import pytest
 import gpudds as gd
 from benchmarks.sweep.forms import FORMS, TEN_TIMES, USUAL, float64, matrix
 
+# Products overflow, and the other MPI ranks would make errors of the warnings.
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
 
 def wide(x):
     """NumPy adds float32 in float32, which is not as accurate. It is told to do as we do."""
