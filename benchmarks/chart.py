@@ -24,7 +24,7 @@ def main():
     for place, ratio, target in zip(places, ratios, targets, strict=True):
         ax.text(1.08 * max(ratio, target, 1), place, f"{ratio:g}x", va="center")
     ax.set_yticks(places, [work.replace("`", "") for work in works])
-    ax.set(xscale="log", xlim=(0.3, 2 * max(ratios)), ylim=(len(works), -1))
+    ax.set(xscale="log", xlim=(0.3, 3 * max(ratios)), ylim=(len(works), -1))
     ax.set_xticks(TICKS, map(str, TICKS))
     ax.set_xlabel("The peer's time over ours, on two CPU cores")
     ax.legend(loc="lower right", frameon=False)
