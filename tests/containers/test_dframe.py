@@ -139,7 +139,7 @@ def test_a_matrix_comes_back_from_a_frame(dtype, columns):
 
 
 def test_a_single_block_is_not_copied(backend):
-    table = pd.DataFrame(RNG.random((60, 4)))
+    table = pd.DataFrame(np.asfortranarray(RNG.random((60, 4))))  # pandas 2 would keep rows together.
     if backend.shares_memory and set(backend.devices) == {"cpu"}:
         assert np.shares_memory(gd.dframe(table, 2).to_darray().sharded.refs[1], table.to_numpy())
     assert len(pickle.dumps(gd.dframe(table, 1).to_arrow())) < 2 * table.to_numpy().nbytes
