@@ -24,7 +24,10 @@ def _reduced(array: Any) -> Any:
         writeable, array = array.flags.writeable, array.copy(order="K")
         array.flags.writeable = writeable
     flags, dtype = array.flags, array.dtype
-    if not (flags.forc and array.size and dtype.kind in "biufc" and dtype.isnative):
+    if not flags.forc:  # Its axes are permuted, which older NumPy's pickles forget.
+        axes = np.argsort(array.strides)[::-1]
+        return np.transpose, (array.transpose(axes), np.argsort(axes).tolist())
+    if not (array.size and dtype.kind in "biufc" and dtype.isnative):
         return array.__reduce_ex__(5)
     order = "C" if flags.c_contiguous else "F"
     return np.ndarray, (array.shape, dtype, pickle.PickleBuffer(array), 0, None, order)
