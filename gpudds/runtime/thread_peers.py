@@ -8,6 +8,7 @@ from typing import Any
 from gpudds.runtime.backend import Task
 from gpudds.runtime.cancellation import GRACE_SECONDS, Cancellation
 from gpudds.runtime.errors import Cancelled
+from gpudds.runtime.waiting import next_from
 from gpudds.runtime.worker import check_cancelled, execute
 
 _FAILED = object()
@@ -80,7 +81,7 @@ class PeerJob(Cancellation):
         self._idle.wait(2 * GRACE_SECONDS)
 
     def results(self) -> list[Any]:
-        self._decided.get()
+        next_from(self._decided)
         if self.reason is not None:
             raise self.take_reason()
         return self._results

@@ -17,6 +17,7 @@ from gpudds.runtime.devices import local_devices
 from gpudds.runtime.errors import Cancelled
 from gpudds.runtime.processes import pool_is_usable, run_in_processes
 from gpudds.runtime.thread_peers import PeerJob, run_alone
+from gpudds.runtime.waiting import next_from
 from gpudds.runtime.worker import check_cancelled, execute, inside_worker, make_resident
 from gpudds_kernels.arrays import CPU
 
@@ -136,7 +137,7 @@ class ThreadsBackend(Backend):
                 self._submit(worker, partial(job.work, self.devices[worker], numbers))
             job.work(self.devices[own_worker], own_numbers)
             for _ in shares:
-                job.finished.get()
+                next_from(job.finished)
         except BaseException:
             job.cancel(Cancelled())
             raise

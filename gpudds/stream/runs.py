@@ -13,6 +13,7 @@ from time import perf_counter
 from typing import Any
 
 from gpudds.runtime.errors import Cancelled
+from gpudds.runtime.waiting import next_from
 from gpudds.runtime.worker import current_device, execute, inside_worker
 from gpudds.stream.balancing import Stage, balance, spans_of
 from gpudds.stream.reuse import ReuseCheck
@@ -65,7 +66,7 @@ class _Queue:
         self._messages.put(message)
 
     def get(self) -> Parcel | _End:
-        message = self._messages.get()
+        message = next_from(self._messages)
         if self.closed:
             raise Cancelled
         self._room.put(None)

@@ -297,6 +297,35 @@ def test_ctrl_c_stops_peers_and_mapped_tasks():
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals and fork")
+def test_ctrl_c_that_does_not_wake_the_caller_still_stops_it():
+    printed = run_script("""
+        import signal, threading, time
+        import gpudds as gd
+        from gpudds.runtime.backend import Task
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        backend = gd.use_backend("threads", workers=2, device="cpu")
+
+        def receive_ctrl_c(*_):
+            time.sleep(0.2)
+            signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+            while True:
+                time.sleep(0.01)
+
+        for job in (
+            lambda: gd.bsp.run(lambda peer: receive_ctrl_c() if peer.rank else peer.sync()),
+            lambda: backend.run([Task(0, int, ()), Task(1, receive_ctrl_c, ())]),
+            lambda: gd.stream.Pipeline([int]).run(map(receive_ctrl_c, [1])),
+        ):
+            try:
+                job()
+            except KeyboardInterrupt:
+                print("stopped", end=" ")
+    """)
+    assert printed == "stopped stopped stopped"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals and fork")
 def test_a_run_works_in_a_child_forked_during_another():
     printed = run_script("""
         import os, threading
