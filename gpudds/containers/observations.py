@@ -38,6 +38,8 @@ from gpudds_kernels.arrays import (
     to_host,
 )
 
+OMIT_HINT = 'nan_policy="omit" drops such rows'
+
 FillRows = Callable[[Array, Array], None]
 """Writes the result rows of a tile into its second argument, an array on the same device."""
 
@@ -132,12 +134,16 @@ class Observations:
         """For work of many passes: the same rows, with as many of those in files as fit held in memory."""
         return replace(self, sharded=persist_what_fits(self.sharded))
 
-    def check_finite(self) -> None:
-        """Raise for the first NaN or infinity. It takes a pass, so call it once a sum has shown one."""
+    def check_finite(self, *, may_omit: bool = False) -> None:
+        """Raise for the first NaN or infinity. It takes a pass, so call it once a sum has shown one.
+
+        `may_omit` says that the user's call has a `nan_policy`.
+        """
         if found := map_merge(self.sharded, _first_non_finite, first_found):
             row, column, value = found
             what = "a missing value (NaN)" if np.isnan(value) else f"an infinite value ({value})"
-            raise ValueError(f"the data has {what} at {describe_place((row, column), self.names)}")
+            hint = f"; {OMIT_HINT}" if may_omit and np.isnan(value) else ""
+            raise ValueError(f"the data has {what} at {describe_place((row, column), self.names)}{hint}")
 
     def sample(self, count: int) -> np.ndarray:
         """About `count` evenly spaced rows, the same on any layout."""

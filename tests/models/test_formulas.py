@@ -243,3 +243,11 @@ def test_the_bootstrap_takes_formulas_on_sharded_data(kind):
     rows = result.indices(3)
     assert_same(result.t0, np.linalg.lstsq(x, y[:, 0])[0], 1e-10)
     assert_same(result.t[3], np.linalg.lstsq(x[rows], y[rows, 0])[0], 1e-10)
+
+
+@pytest.mark.parametrize("formula", ["y ~ a", "y ~ a + g", "y ~ a:g", "y ~ np.exp(a)"])
+def test_a_missing_number_suggests_nan_policy(formula):
+    frame = FRAME.copy()
+    frame.loc[4, "a"] = np.nan
+    with pytest.raises(ValueError, match=r"missing value.* row 4, column 'a'; nan_policy=.omit"):
+        gd.glm(formula, data=frame)

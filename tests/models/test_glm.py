@@ -196,7 +196,7 @@ def test_intervals_agree_with_the_tests():
 def test_missing_rows_are_dropped_on_request():
     x, y, weights = X.copy(), Y * 1.0, W.copy()
     x[5, 1] = y[7] = weights[9] = np.nan
-    with pytest.raises(ValueError, match=r"missing value.*row 5, column 1"):
+    with pytest.raises(ValueError, match=r"missing value.*row 5, column 1; nan_policy"):
         gd.glm(x, Y, "binomial")
     fit = gd.glm(gd.asarray(x, 3), y, "binomial", weights=weights, nan_policy="omit")
     assert_fits(fit, *newton(*(np.delete(values, [5, 7, 9], axis=0) for values in (X, Y, W))))

@@ -61,13 +61,13 @@ def test_the_result_is_that_of_plain_scoring(x, y, options, monkeypatch):
         assert_same(fit.se, plain.se, 1e-8)
 
 
-@pytest.mark.parametrize(("seed", "link"), [(550, "logit"), (104, "cloglog")])
+@pytest.mark.parametrize(("seed", "link"), [(550, "logit"), (104, "cloglog"), (761, "cloglog")])
 def test_separation_is_named_where_a_step_leaves_too_few_rows_with_weight(seed, link):
     rng = np.random.default_rng(seed)
     n = rng.choice([260, 300, 340, 380])
     x = rng.normal(size=(n, 128))
     y = rng.random(n) < 1 / (1 + np.exp(-x[:, 1] / 2))
     x[:, 0] = ~y * rng.random(n) * (rng.random(n) < 0.1)
-    weights = rng.integers(4, size=n) * (1e6 if link == "logit" else 1.0)
+    weights = rng.integers(4, size=n) * (1.0 if seed == 104 else 1e6)
     with pytest.warns(gd.GlmWarning, match="separated.*exist for '"):
         gd.glm(x, y, "binomial", link, weights=weights)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpudds.containers.lazy import blocks
+from gpudds.containers.observations import OMIT_HINT
 from gpudds.containers.tables.rows import Rows
 from gpudds.runtime.errors import require
 from gpudds.runtime.tiles import as_array
@@ -116,7 +117,7 @@ class Reader:
                 row = int(kept.argmin())
                 raise ValueError(
                     f"the data has a missing value at row {self.first_row + start + row}, "
-                    f'column {names[int(missing[:, row].argmax())]!r}; nan_policy="omit" drops such rows'
+                    f"column {names[int(missing[:, row].argmax())]!r}; {OMIT_HINT}"
                 )
         series = {name: self._series(name, column, kept) for name, column in zip(names, columns, strict=True)}
         return Tile(series, stop - start if kept is None else int(kept.sum())), kept

@@ -176,7 +176,7 @@ def fit(
         solution = _solve(problem, tables.x, start, max_iter, tol, null_deviance)
     except NoStart:
         if tables.x:
-            tables.x.check_finite()
+            tables.x.check_finite(may_omit=not predictor.omit)
         if family.linear:
             raise ValueError("the data is too large: its squares overflow float64; rescale it") from None
         cause = "no starting values were found that keep" if start is None else "start does not keep"

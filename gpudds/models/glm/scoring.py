@@ -27,6 +27,9 @@ DAMPING = 1e-13
 
 HARMLESS_MOVE = 1e-6
 
+ROUNDED_MOVE = 1e-14
+"""A row's move below this share of the largest one may be only its rounding."""
+
 LEAST_COASTING_COLUMNS = 128
 """From this width on, a pass for the information takes at least three times as long as one for the score."""
 
@@ -172,12 +175,12 @@ def _coast(
     return point if (np.vecdot(new, new) < MOST_COASTING_INFLATION * np.vecdot(root, root)).all() else None
 
 
-def _separates(problem: Problem, coordinates: Coordinates, direction: np.ndarray) -> bool:
+def _separates(problem: Problem, coordinates: Coordinates, direction: np.ndarray, slack: float = 0.0) -> bool:
     """Whether the likelihood rises for ever along `direction` (Albert and Anderson 1984)."""
     most, harm = largest_moves(
         problem.parts, coordinates.origin, coordinates.matrix @ direction, problem.family
     )
-    return bool(harm < HARMLESS_MOVE * min(most, 1.0))
+    return bool(harm < HARMLESS_MOVE * min(most, 1.0) + slack * most)
 
 
 def _rewhitened(
@@ -211,6 +214,22 @@ def maximise(
 
     A `start` whose deviance is above `ceiling` is refused.
     """
+    found = _iterate(problem, coordinates, start, max_iter, tol, ceiling)
+    # With no edge to stop at, the fit has run so far that rounding may have hidden the separation.
+    lost = found.outcome == BOUNDARY and problem.family.may_separate and not problem.family.has_edge
+    if lost and _separates(problem, found.coordinates, found.point.theta, ROUNDED_MOVE):
+        return found._replace(step=found.point.theta, outcome=SEPARATED)
+    return found
+
+
+def _iterate(
+    problem: Problem,
+    coordinates: Coordinates,
+    start: np.ndarray | None,
+    max_iter: int,
+    tol: float,
+    ceiling: float,
+) -> Solution:
     family, secants, cut_short = problem.family, Secants(), False
     coordinates, point, first = _first_point(problem, coordinates, start, ceiling, tol)
     first_scale = min(point.pearson, point.deviance) / problem.totals.rows

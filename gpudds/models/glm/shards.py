@@ -10,7 +10,7 @@ import numpy as np
 
 from gpudds.bsp.mapping import map_merge, merge_tiles, shard_tasks
 from gpudds.containers.lazy import blocks
-from gpudds.containers.observations import Observations
+from gpudds.containers.observations import OMIT_HINT, Observations
 from gpudds.models.glm.families import LARGEST, Family, Totals
 from gpudds.runtime.backend import Task
 from gpudds.runtime.sharded import Sharded
@@ -83,9 +83,7 @@ def _check_range(
     if bad.any():
         row = int(bad.argmax())
         if (value := float(values[row])) != value:
-            raise ValueError(
-                f'{what} has a missing value at row {first_row + row}; nan_policy="omit" drops such rows'
-            )
+            raise ValueError(f"{what} has a missing value at row {first_row + row}; {OMIT_HINT}")
         raise ValueError(f"{what} must be {words}, but row {first_row + row} has {value}")
 
 
