@@ -109,15 +109,13 @@ class Observations:
     """Frequency weights in the same shards. See `containers.weights`."""
     total_weight: float | None = None
     n_dropped: int = 0
+    sparse: bool = False
+    """Whether the shards give `Csr` tiles."""
 
     @property
     def count(self) -> float:
         """The number of rows, each counted as often as its weight says."""
         return self.n if self.total_weight is None else self.total_weight
-
-    @property
-    def sparse(self) -> bool:
-        return isinstance(self.original, SparseArray) or is_sparse_matrix(self.original)
 
     def label(self, column: int) -> str:
         return f"column {self.names[column] if self.names else int(column)!r}"
@@ -206,7 +204,8 @@ def observations(
         data.sharded.check_current()
         _check_shape(data.shape, data.dtype, least_rows)
         by_rows = data.repartition(len(data.shard_sizes), axis=0) if data.axis else data
-        rows = Observations(by_rows.sharded, len(data), prod(data.shape[1:]), data.names, data.ndim, data)
+        n, p, is_csr = len(data), prod(data.shape[1:]), isinstance(data, SparseArray)
+        rows = Observations(by_rows.sharded, n, p, data.names, data.ndim, data, sparse=is_csr)
         if columns is None or data.names is None:
             return rows
         check_columns_exist(columns, data.names)

@@ -130,18 +130,10 @@ def _projected_shard(matrix: np.ndarray, shard: Any, first_row: int) -> Array:
     return out
 
 
-class _Dense(Observations):
-    """Dense shards, whose results still take the kind of an `original` that may be sparse."""
-
-    @property
-    def sparse(self) -> bool:
-        return False
-
-
 def projected(rows: Observations, matrix: np.ndarray) -> Observations:
     """`rows @ matrix`, left on the workers for more work."""
     sharded = map_keep(rows.sharded, partial(_projected_shard, np.ascontiguousarray(matrix)))
-    return replace(_Dense(**vars(rows)), sharded=sharded, p=matrix.shape[1], names=None)
+    return replace(rows, sharded=sharded, p=matrix.shape[1], names=None, sparse=False)
 
 
 def numbered(prefix: str, count: int) -> list[str]:
