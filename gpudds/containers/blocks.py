@@ -91,6 +91,11 @@ def read(shard: Any, axis: int = 0, span: slice | None = None) -> Array:
     return make_resident(array[along(axis, span)] if span is not None and axis else array)
 
 
+def packed(block: Array) -> Array:
+    """Without gaps, as a cluster would receive it. NumPy's and BLAS's order of addition depends on them."""
+    return block if block.flags.forc else block.copy(order="K")
+
+
 def unlocked(block: Array) -> Array:
     """For NumPy's `argmax` and `take`, which write to no input, yet copy one that is read-only."""
     if not isinstance(block, np.ndarray) or block.flags.writeable:

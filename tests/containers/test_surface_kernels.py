@@ -1,5 +1,7 @@
 """The paths that only long arrays, or many small shards, take."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -189,3 +191,30 @@ def test_results_on_many_shards_have_the_same_bits_on_any_workers(order, axis, m
             )
     assert found[0] == found[1] == found[2]
     assert_same(found[0][0][:4], [f(a + 1) for f in (np.sum, np.mean, np.var, np.linalg.norm)], rtol=1e-13)
+
+
+GAPPED = {
+    "Fortran rows": np.asfortranarray,
+    "strided": lambda a: np.repeat(a, 2, -1)[..., ::2],
+    "strided Fortran": lambda a: np.asfortranarray(np.repeat(a, 2, 0))[::2],
+    "some columns": lambda a: np.concatenate([a, a], -1)[..., : a.shape[-1]],
+    "reversed": lambda a: a[::-1],
+}
+
+
+@pytest.mark.parametrize("view", GAPPED)
+@pytest.mark.parametrize("shape", [(70_001,), (70_001, 3), (301, 40), (530, 1_100), (9, 9_000), (901, 3, 5)])
+def test_gaps_in_a_shard_do_not_change_the_bits_of_sums(view, shape):
+    """Threads read a view in place, and a cluster receives it without its gaps."""
+    real = 1 + np.random.default_rng(0).normal(size=shape) / 1_000
+    for a in map(GAPPED[view], (real, real + 1e-3j * real)):
+        with gd.use_backend("threads", workers=2, device="cpu"):
+            x = gd.asarray(a, 2)
+            refs = [shard.copy(order="K") for shard in x.sharded.refs]
+            sent = gd.DArray(replace(x.sharded, refs=refs), x.shape, x.dtype, 0)
+            for function in (np.sum, np.nansum, np.prod, np.var, np.linalg.norm, np.cumsum):
+                for axis in (None, 0, -1):
+                    if a.dtype.kind == "f" or function in (np.sum, np.prod):
+                        found = function(x, axis=axis)
+                        assert np.array_equal(found, function(sent, axis=axis)), (function, axis)
+                        np.testing.assert_allclose(np.asarray(found), function(a, axis=axis), rtol=1e-9)

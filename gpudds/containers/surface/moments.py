@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpudds.containers.blocks import block_values, packed
 from gpudds.containers.layout import by_columns
 from gpudds.containers.numpy_protocol import OVERRIDES, implements
 from gpudds.containers.surface.reductions import (
@@ -31,6 +32,7 @@ FEW_TERMS = 256
 
 def _as_columns(block: Array, axes: Shape) -> Array:
     """A column for each result, with no copy of a matrix or of a contiguous array."""
+    block = packed(block) if block.ndim > 2 else block
     if len(axes) == block.ndim:
         return (block.T if by_columns(block) else block).reshape(-1, 1)
     order = (*axes, *(axis for axis in range(block.ndim) if axis not in axes))
@@ -41,34 +43,33 @@ def _reads_in_place(x: Any, axis: Any) -> bool:
     return x.dtype in KERNEL_DTYPES and (x.ndim == 1 or (x.ndim == 2 and len(checked_axes(axis, 2)) == 1))
 
 
-def _cut_lanes(split: int, axes: Shape, block: Array) -> Array | None:
-    """For a total of a whole matrix: its lanes as columns, if the shards cut across them in memory.
+def _lanes(block: Array, axes: Shape) -> tuple[Array, bool]:
+    """`_real_columns`, or for a whole matrix, which is then not copied, columns whose results must be added.
 
-    Such a shard has gaps on some workers and backends and none on others, which must not change the bits.
+    The choice goes by shape and order alone, since a shard has gaps on some backends and none on others.
     """
-    lanes = block.T if split else block
-    return lanes if len(axes) == block.ndim == 2 and by_columns(lanes) else None
+    if not (len(axes) == block.ndim == 2 and block.dtype in KERNEL_DTYPES):
+        return _real_columns(block, axes), False
+    rows = block.T if by_columns(block) else block
+    return rows.T if rows.shape[1] > FEW_TERMS else rows, True
 
 
-def _totals(skip_nan: bool, split: int, axes: Shape, start: int, block: Array) -> Summary:
+def _totals(skip_nan: bool, axes: Shape, start: int, block: Array) -> Summary:
     """The counts and the sums."""
-    if block.dtype in KERNEL_DTYPES and (lanes := _cut_lanes(split, axes, block)) is not None:
-        if skip_nan:
-            return tuple(column_sums(lanes, None, True).sum(axis=1)[:2])
-        return block.size, column_totals(lanes).sum()
-    scattered = len(axes) == block.ndim and not block.flags.forc  # It would be copied to become one column.
-    if block.dtype.kind == "c" or block.dtype.itemsize > 8 or (scattered and not skip_nan):
+    if block.dtype.kind == "c" or block.dtype.itemsize > 8:
         counts = fold("sum", block == block, axes) if skip_nan else prod(block.shape[axis] for axis in axes)
-        values = without_nan(block, 0) if skip_nan else block
+        values = packed(without_nan(block, 0) if skip_nan else block)
         return counts, fold("sum", values, axes, dtype=np.promote_types(block.dtype, np.float64))
-    if scattered and block.ndim == 2:
-        return tuple(column_sums(_real_columns(block, (0,)), None, True).sum(axis=1)[:2])
-    columns = _real_columns(block, axes)
+    columns, whole = _lanes(block, axes)
     if skip_nan:
-        return tuple(column_sums(columns, None, True)[:2])
-    if len(columns) <= FEW_TERMS and columns.dtype == np.float64:
-        return len(columns), namespace(block).ones(len(columns)) @ columns
-    return len(columns), column_totals(columns)
+        found = column_sums(columns, None, True)[:2]
+        return tuple(found.sum(axis=1) if whole else found)
+    if len(columns) <= FEW_TERMS and columns.dtype == np.float64 and block.size <= block_values(False):
+        readable = columns.itemsize in columns.strides and min(columns.strides) > 0 and min(columns.shape) > 1
+        sums = namespace(block).ones(len(columns)) @ (columns if readable else packed(columns))
+    else:
+        sums = column_totals(columns)
+    return (block.size, sums.sum()) if whole else (len(columns), sums)
 
 
 def _real_columns(block: Array, axes: Shape) -> Array:
@@ -98,7 +99,7 @@ def _sum_or_mean(
     result = result_dtype(function, x.dtype, None if dtype is None else np.dtype(dtype))
     if result.kind in "fc":
         in_place = x.dtype in KERNEL_DTYPES and x.ndim <= 2 and axis != ()
-        reduction = Reduction(partial(_totals, skip_nan, x.axis), add_summaries, finish, in_place)
+        reduction = Reduction(partial(_totals, skip_nan), add_summaries, finish, in_place)
     elif finish is _total:
         reduction = plain("sum", np.add, 0 if skip_nan else None, dtype=result)
     else:
@@ -209,11 +210,10 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
     return (total / (scale if whole else to_host(scale))).astype(result, copy=False)
 
 
-def _squares(split: int, axes: Shape, start: int, block: Array) -> Summary:
-    lanes = _cut_lanes(split, axes, block)
-    if lanes is not None or (len(axes) == block.ndim == 2 and not block.flags.forc):
-        return (column_sums(block if lanes is None else lanes, None, False)[2].sum(),)
-    return (column_sums(_real_columns(block, axes), None, False)[2],)
+def _squares(axes: Shape, start: int, block: Array) -> Summary:
+    columns, whole = _lanes(block, axes)
+    squares = column_sums(columns, None, False)[2]
+    return (squares.sum() if whole else squares,)
 
 
 def _root(squares: Array) -> Array:
@@ -228,7 +228,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
         raise TypeError(f"norm takes a DArray with ord 1, 2 or inf for vectors, or 'fro', not {ord!r}")
     result = result_dtype(np.linalg.norm, x.dtype)
     if ord not in (1, np.inf) and x.dtype in KERNEL_DTYPES:
-        reduction = Reduction(partial(_squares, x.axis), add_summaries, _root, x.ndim <= 2 and axis != ())
+        reduction = Reduction(_squares, add_summaries, _root, x.ndim <= 2 and axis != ())
         return reduce(np.linalg.norm, reduction, x, axis, keepdims, result)
     sizes = abs(x.astype(np.promote_types(x.dtype, np.float64), copy=False))
     if ord in (1, np.inf):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from gpudds.containers.blocks import block_values, unlocked
+from gpudds.containers.blocks import block_values, packed, unlocked
 from gpudds.containers.darray import DArray
 from gpudds.containers.numpy_protocol import OVERRIDES, implements
 from gpudds.containers.surface.templates import (
@@ -123,13 +123,19 @@ def fold(name: str, block: Array, axes: Shape, **options: Any) -> Array:
     return getattr(block, name)(axis=axes, **options)
 
 
+def _rounds(options: dict[str, Any]) -> bool:
+    return "dtype" in options and options["dtype"].kind in "fc"
+
+
 def _folded(name: str, options: dict[str, Any], nan: Any, axes: Shape, start: int, block: Array) -> Summary:
+    block = packed(block) if _rounds(options) else block
     return (fold(name, block if nan is None else without_nan(block, nan), axes, **options),)
 
 
 def plain(name: str, ufunc: np.ufunc, nan: Any = None, **options: Any) -> Reduction:
     """The reduction by `ufunc`, whose array method is `name`. Each NaN counts as `nan`, if that is given."""
-    return Reduction(partial(_folded, name, options, nan), partial(merge_with, ufunc), in_place=nan is None)
+    in_place = nan is None and not _rounds(options)
+    return Reduction(partial(_folded, name, options, nan), partial(merge_with, ufunc), in_place=in_place)
 
 
 def _product(

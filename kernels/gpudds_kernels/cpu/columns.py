@@ -1,5 +1,7 @@
 """Counts, sums and sums of squares of columns, in one pass at the speed of memory."""
 
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,10 +14,11 @@ from gpudds_kernels.cpu.compiler import kernel, reads, writes
 WIDTH = 128
 """Short rows are laid end to end up to this length, which fills the vector registers."""
 
-STEPS_PER_FLUSH = 128
-"""Sums are added in levels, so that rounding grows slowly with the number of rows."""
+SHORT_COLUMN = 1 << 13
+"""A column of up to this length does not repay the setting up of `_add_rows`."""
 
-COPIED_VALUES = 1 << 15
+STEPS_AT_ONCE = 64
+"""Rows are added a batch at a time, so that rounding grows slowly, and copied rows give the same bits."""
 
 
 @register_jitable(fastmath=False)
@@ -26,17 +29,28 @@ def _term(value: Any, origin: float, skip_nan: bool) -> tuple[float, float]:
 
 
 @register_jitable
+def _folded_width(p: int) -> int:
+    whole = p * (8 // min(p & -p, 8))  # Rows that make whole vectors leave no remainder to a scalar loop.
+    unit = whole if whole <= 4 * WIDTH else p
+    return max(WIDTH // unit, 1) * unit
+
+
+@register_jitable
+def _batch_values(p: int) -> int:
+    return STEPS_AT_ONCE * 4 * _folded_width(p)
+
+
+@register_jitable
 def _add_rows(flat: Any, origin: Any, skip_nan: bool, sums_only: bool, out: Any) -> None:
     """Add a C-ordered matrix's terms to `out`, which has a column for each of its columns."""
     p = len(origin)
-    whole = p * (8 // min(p & -p, 8))  # Rows that make whole vectors leave no remainder to a scalar loop.
-    unit = whole if whole <= 4 * WIDTH else p
-    width = max(WIDTH // unit, 1) * unit
+    width = _folded_width(p)
     steps = len(flat) // (4 * width)
     if steps:
         shift, counts, sums, squares = np.empty(width), np.zeros(width), np.zeros(width), np.zeros(width)
-        for j in range(width):
-            shift[j] = origin[j % p]
+        for first in range(0, width, p):
+            for j in range(p):
+                shift[first + j] = origin[j]
         for step in range(steps):
             # Four terms for each update of a sum.
             a, b = flat[step * width :], flat[(steps + step) * width :]
@@ -51,13 +65,11 @@ def _add_rows(flat: Any, origin: Any, skip_nan: bool, sums_only: bool, out: Any)
                     counts[j] += (na + nb) + (nc + nd)
                     sums[j] += (da + db) + (dc + dd)
                     squares[j] += (da * da + db * db) + (dc * dc + dd * dd)
-            if step % STEPS_PER_FLUSH == STEPS_PER_FLUSH - 1 or step == steps - 1:
-                for j in range(p):
-                    count, total, square = 0.0, 0.0, 0.0
-                    for k in range(j, width, p):
-                        count, total, square = count + counts[k], total + sums[k], square + squares[k]
-                        counts[k] = sums[k] = squares[k] = 0.0
-                    out[0, j], out[1, j], out[2, j] = out[0, j] + count, out[1, j] + total, out[2, j] + square
+        for j in range(p):
+            count, total, square = 0.0, 0.0, 0.0
+            for k in range(j, width, p):
+                count, total, square = count + counts[k], total + sums[k], square + squares[k]
+            out[0, j], out[1, j], out[2, j] = out[0, j] + count, out[1, j] + total, out[2, j] + square
     for first in range(4 * width * steps, len(flat), p):
         for j in range(p):
             count, term = _term(flat[first + j], origin[j], skip_nan)
@@ -79,14 +91,33 @@ def _column_sums(
 ) -> None:
     """`flat` holds columns that start `stride` apart, or with a stride of 0 a C-ordered matrix."""
     group = 1 if stride else len(origin)
-    size = rows * group
+    size, batch = rows * group, _batch_values(group)
     for k, j in enumerate(range(0, len(origin), group)):
-        values = flat[k * stride : k * stride + size]
-        if group > 1 or size >= 4 * WIDTH:
-            _add_rows(values, origin[j : j + group], skip_nan, sums_only, out[:, j : j + group])
-            continue
-        counts, sums, squares = _short_sums(values, origin[j], skip_nan)
-        out[0, j], out[1, j], out[2, j] = out[0, j] + counts, out[1, j] + sums, out[2, j] + squares
+        for first in range(0, size, batch):
+            values = flat[k * stride + first : k * stride + min(first + batch, size)]
+            if group > 1 or len(values) > SHORT_COLUMN:
+                _add_rows(values, origin[j : j + group], skip_nan, sums_only, out[:, j : j + group])
+                continue
+            counts, sums, squares = _short_sums(values, origin[j], skip_nan)
+            out[0, j], out[1, j], out[2, j] = out[0, j] + counts, out[1, j] + sums, out[2, j] + squares
+
+
+def _copied_sums(x: np.ndarray, origin: np.ndarray, skip_nan: bool, sums_only: bool) -> Iterator[np.ndarray]:
+    """The sums of each panel of columns. A panel's width does not change the order of its additions."""
+    n, p = x.shape
+    by_columns = p > 1 and abs(x.strides[0]) < abs(x.strides[1])
+    group = 1 if by_columns else p
+    rows = _batch_values(group) // group
+    panels = max(min(n * p // rows, p) if by_columns else p // (4 * WIDTH + 1), 1)
+    for left, right in pairwise(p * k // panels for k in range(panels + 1)):
+        out = np.zeros((3, right - left))
+        for first in range(0, n, rows):
+            part = x[first : first + rows, left:right]
+            flat = part.flatten("F" if by_columns else "C")
+            _column_sums(
+                flat, len(part), len(part) * by_columns, origin[left:right], skip_nan, sums_only, out
+            )
+        yield out
 
 
 def column_sums(
@@ -95,22 +126,14 @@ def column_sums(
     """With `sums_only`, which takes no origin and skips nothing, the other two rows mean nothing."""
     n, p = x.shape
     out, origin = np.zeros((3, p)), np.zeros(p) if origin is None else origin
-    by_columns = p > 1 and abs(x.strides[0]) < abs(x.strides[1])
     stride, uneven = divmod(x.strides[1], x.itemsize)
     if x.flags.c_contiguous and x.flags.aligned:
         _column_sums(x.ravel(), n, 0, origin, skip_nan, sums_only, out)
     elif x.strides[0] == x.itemsize and stride > 0 and not uneven and x.flags.aligned:
         flat = as_strided(x, ((p - 1) * stride + n,), x.strides[:1], writeable=False)
         _column_sums(flat, n, stride, origin, skip_nan, sums_only, out)
-    elif by_columns and n > COPIED_VALUES:
-        for j in range(p):
-            out[:, j : j + 1] = column_sums(x[:, j : j + 1], origin[j : j + 1], skip_nan, sums_only)
     else:
-        rows = max(COPIED_VALUES // p, 16)
-        for first in range(0, n, rows):
-            part = x[first : first + rows]
-            flat = part.flatten("F" if by_columns else "C")
-            _column_sums(flat, len(part), len(part) * by_columns, origin, skip_nan, sums_only, out)
+        np.concatenate(list(_copied_sums(x, origin, skip_nan, sums_only)), axis=1, out=out)
     return out
 
 
