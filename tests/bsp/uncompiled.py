@@ -57,11 +57,13 @@ def with_small_interiors(patch):
     patch.setattr(execution, "LEAST_FOR_INTERIOR", 8)
     patch.setattr(execution, "MARGIN", 4)
     patch.setattr(interior, "MARGIN", 4)
+    patch.setattr(supersteps, "STAGE", supersteps.GROUP)
 
 
 def run_uncompiled(patch):
     with_small_interiors(patch)
     patch.setattr(supersteps, "GROUP", 2)
+    patch.setattr(supersteps, "STAGE", 2)
     patch.setattr(supersteps, "compiled", _compiled)
     patch.setattr(supersteps, "_address", lambda argument: argument)
     patch.setattr(supersteps.Superstep, "cores_for", lambda step, size: 1)

@@ -77,7 +77,7 @@ def _packing(source: Source, loop: Sequence[str]) -> list[str]:
         before += [f"stage{k} = stage({each.target})", f"slot{k} = {each.slot}"]
         operands = f"{each.target}, slot{k}, stage{k}, rank - start, {each.flags}, rank, {each.wanted}"
         after += [f"for rank in range(start, stop, {GROUP}):", f"    slot{k} = pack({operands})"]
-    stop = f"stop = min(start + {STAGE}, last)"
+    stop = f"stop = start + {STAGE}"  # A fixed count lets LLVM unroll both loops.
     return [f"for start in range(first, last, {STAGE}):", *indented([stop, *before, *loop, *after])]
 
 
@@ -102,6 +102,7 @@ def _lines(source: Source) -> list[str]:
             _packing(source, loop(source.interior, "start, stop")) if source.packs else loop(source.interior)
         )
         tests = ["low <= first", "last <= high", *(f"sums[block] <= {each.room}" for each in source.packs)]
+        tests += [f"(last - first) % {STAGE} == 0"] * bool(source.packs)
         loops = [f"if ({') & ('.join(tests)}):", *indented(quick), "else:", *indented(loops)]
     names = ", ".join(name + "_at" * code.endswith("*") for name, code in pointers)
     return [
@@ -161,14 +162,14 @@ class Cores:
         self._fault_addresses = list(map(_address, self._faults))
 
     def run(self, source: Source, size: int, arguments: Sequence[Any], interior: range = range(0)) -> Any:
-        length = min(max(size // BLOCKS // GROUP, 1) * GROUP, MOST_BLOCK)
+        length = min(max(size // BLOCKS // STAGE * STAGE, GROUP), MOST_BLOCK)
         blocks = -(-size // length)
         totals = np.empty(blocks, source.fold.dtype) if source.fold else None
         if not size:
             return totals
         step = compiled(source)
         cores = min(self._count, blocks, step.cores_for(size))
-        layout = length, interior.start, interior.stop // GROUP * GROUP, size
+        layout = length, interior.start, interior.stop, size
         addresses = [0 if totals is None else _address(totals), *map(_address, arguments)]
         if cores <= 1:
             step.timed(0, blocks, *layout, self._fault_addresses[0], *addresses)
