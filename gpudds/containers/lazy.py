@@ -23,7 +23,10 @@ class Source(Protocol):
     on_disk: bool
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        """Those rows, of which there is at least one. Reads in rising order are the fast ones."""
+        """Those rows, of which there is at least one. Reads in rising order are the fast ones.
+
+        A source may also have `read_into(out, start)`, which saves a long read a copy.
+        """
 
 
 def overlaps(stops: Sequence[int], start: int, stop: int) -> Iterator[tuple[int, int, int]]:
@@ -58,6 +61,12 @@ class Stacked:
         self._sources, self._stops = sources, list(accumulate(source.shape[0] for source in sources))
         self.shape, self.dtype = (self._stops[-1] if sources else 0, *row_shape), dtype
 
+    def read_into(self, out: np.ndarray, start: int) -> None:
+        for k, a, b in overlaps(self._stops, start, start + len(out)):
+            source: Any = self._sources[k]
+            source.read_into(out[: b - a], a)
+            out = out[b - a :]
+
     def read(self, start: int, stop: int) -> np.ndarray:
         pieces = [self._sources[k].read(a, b) for k, a, b in overlaps(self._stops, start, stop)]
         return (pieces[0] if len(pieces) == 1 else np.concatenate(pieces)).astype(self.dtype, copy=False)
@@ -90,7 +99,10 @@ class LazyRows:
         sparse = (rows.step - 1) * row_bytes(self) >= LEAST_SKIPPED_BYTES
         out = np.empty(self.shape, self.dtype)
         for first, stop in blocks(0, len(rows), 1 if sparse else max(block // rows.step, 1)):
-            out[first:stop] = source.read(rows[first], rows[stop - 1] + 1)[:: rows.step]
+            if rows.step == 1 and hasattr(source, "read_into"):
+                source.read_into(out[first:stop], rows[first])
+            else:
+                out[first:stop] = source.read(rows[first], rows[stop - 1] + 1)[:: rows.step]
         return out
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
