@@ -6,7 +6,8 @@ import scipy.sparse
 
 import gpudds as gd
 from gpudds.containers import persisting
-from gpudds.containers.files import saving
+from gpudds.containers.files import atomic, loading, saving
+from gpudds.containers.files.stored import StoredRows
 from gpudds.containers.observations import observations
 from tests.support import assert_same, correlated, peak_bytes
 
@@ -180,3 +181,54 @@ def test_a_save_over_an_empty_hdf5_file(tmp_path):
     (path := tmp_path / "x.h5").touch()
     gd.save(path, np.eye(2))
     assert_same(gd.load(path), np.eye(2))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"compressors": None}, {"shards": (60, 2, 3)}, {"chunk_key_encoding": {"name": "v2"}}]
+)
+def test_zarr_chunks_that_are_cut_along_every_axis_or_missing(tmp_path, options):
+    x = X.reshape(100, 4, 5).copy()
+    x[30:70, 2:] = 7
+    zarr.create_array(path := tmp_path / "x.zarr", data=x, chunks=(30, 2, 3), fill_value=7, **options)
+    lazy = gd.load(path, shards=(1, 0, 44, 55))
+    assert_same(lazy.persist(), x)
+    assert_same(lazy[29:91:2], x[29:91:2])
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: b"", lambda data: data + data])
+def test_a_damaged_zarr_chunk_is_named(tmp_path, damage):
+    gd.save(path := tmp_path / "x.zarr", X)
+    (chunk := path / "c/1/0").write_bytes(damage(chunk.read_bytes()))
+    with pytest.raises(gd.FileError, match=r"x\.zarr.* damaged"):
+        gd.load(path).collect()
+
+
+@pytest.mark.parametrize("x", [X, X[:, 0] > 0, X.astype(">i2").reshape(50, 10, 4), X * 1j, X[:, :0]])
+def test_other_readers_take_what_is_saved(tmp_path, monkeypatch, x):
+    monkeypatch.setattr(atomic, "WRITTEN_BYTES", 100)
+    for suffix in SUFFIXES:
+        gd.save(tmp_path / f"x.{suffix}", gd.asarray(x, 3))
+    with h5py.File(tmp_path / "x.h5") as file:
+        for found in (file["X"][:], np.load(tmp_path / "x.npy"), zarr.open(tmp_path / "x.zarr")[:]):
+            assert found.shape == x.shape
+            np.testing.assert_array_equal(found, x)
+
+
+def test_hdf5_files_with_a_user_block_or_a_link(tmp_path):
+    with h5py.File(path := tmp_path / "x.h5", "w", userblock_size=512) as file:
+        file["other"] = X[:9]
+    gd.save(path, gd.asarray(X, 3), key="a")
+    gd.save(tmp_path / "far.h5", X + 1)
+    with h5py.File(path, "r+") as file:
+        file["b"] = h5py.ExternalLink(tmp_path / "far.h5", "X")
+    for key, wanted in [("other", X[:9]), ("a", X), ("b", X + 1)]:
+        assert_same(gd.load(path, key), wanted)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_changing_rows_that_were_read_changes_no_later_read(tmp_path, suffix):
+    gd.save(path := tmp_path / f"x.{suffix}", X)
+    rows = StoredRows(loading._open(str(path), None)[0], 3, 400, shard_rows=2)
+    for start, stop in [(0, 2), (0, 2), (1, 9), (5, 300), (299, 301), (390, 397), (0, 397)]:
+        assert_same(found := rows.read(start, stop), X[3 + start : 3 + stop])
+        found[:] = 0

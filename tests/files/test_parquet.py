@@ -7,8 +7,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import gpudds as gd
-from gpudds.containers import lazy
-from gpudds.containers.files import parquet_decoding
+from gpudds.containers import layout, lazy
+from gpudds.containers.files import parquet, parquet_decoding, parquet_writing
+from gpudds.containers.files.parquet_skipping import possible_groups
 from tests.support import assert_same, correlated
 
 pytestmark = pytest.mark.backends
@@ -59,7 +60,7 @@ def test_lazy_rows_in_natural_order(tmp_path):
 
 def _opened_files(monkeypatch):
     opened, reader = [], parquet_decoding.open_reader
-    monkeypatch.setattr(parquet_decoding, "open_reader", lambda path: opened.append(path) or reader(path))
+    monkeypatch.setattr(parquet_decoding, "open_reader", lambda *given: opened.append(1) or reader(*given))
     return opened
 
 
@@ -125,3 +126,98 @@ def test_bad_files_are_named_and_other_files_are_never_deleted(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with pytest.raises(FileExistsError, match=r"notes\.txt"):
         gd.dframe(TABLE).to_parquet(tmp_path)
+
+
+@pytest.mark.parametrize("index", ["id", None])
+def test_notes_from_pandas_make_no_column_an_index(tmp_path, index):
+    table = pd.DataFrame({"x": [1.5, 2.5, 0.5], "id": [3, 9, 4]})
+    (table.set_index(index) if index else table.set_axis(range(5, 8))).to_parquet(tmp_path / "t.parquet")
+    pd.testing.assert_frame_equal(gd.read_parquet(tmp_path / "t.parquet").collect(), table)
+
+
+@pytest.mark.parametrize("shards", [1, (0, 250, 350), 40])
+@pytest.mark.parametrize("rows", [0, 600])
+def test_row_groups_that_are_encoded_apart_make_one_file(tmp_path, monkeypatch, shards, rows):
+    for name in ("LEAST_THREADED_VALUES", "LEAST_JOINED_ROWS", "SAMPLED_ROWS"):
+        monkeypatch.setattr(parquet_writing, name, 2)
+    table = TABLE.append_column("pair", pa.array([{"a": b"\0PAR1\xff" * 30, "b": True}, None] * 300))
+    gd.dframe(table, shards)[:rows].to_parquet(path := tmp_path / "t.parquet")
+    wanted, file = table[:rows].to_pylist(), pq.ParquetFile(path, page_checksum_verification=True)
+    assert file.read().to_pylist() == wanted
+    assert file.metadata.num_rows == rows
+    place = 4
+    for group in map(file.metadata.row_group, range(file.num_row_groups)):
+        for chunk in map(group.column, range(group.num_columns)):
+            assert (chunk.dictionary_page_offset or chunk.data_page_offset) == place
+            place += chunk.total_compressed_size
+    assert gd.read_parquet(path).schema == gd.dframe(table).schema
+    assert pytest.importorskip("polars").read_parquet(path).to_dicts() == wanted
+    found = pytest.importorskip("duckdb").read_parquet(str(path)).select("id, zip").fetchall()
+    assert found == [(row["id"], row["zip"]) for row in wanted]
+
+
+def test_a_failed_encoding_keeps_the_old_file(tmp_path, monkeypatch, backend):
+    if not backend.shares_memory:
+        pytest.skip("the fault is put into this process")
+    gd.dframe(TABLE).to_parquet(path := tmp_path / "t.parquet")
+    for name in ("LEAST_THREADED_VALUES", "LEAST_JOINED_ROWS"):
+        monkeypatch.setattr(parquet_writing, name, 2)
+    monkeypatch.setattr(parquet_writing, "part", lambda file: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        gd.dframe(TABLE[1:]).to_parquet(path)
+    assert pq.read_table(path).to_pylist() == TABLE.to_pylist()
+    assert os.listdir(tmp_path) == [path.name]
+
+
+STEPS = np.arange(60)
+SORTED = pa.table(
+    {
+        "n": pa.array(STEPS, mask=STEPS // 10 == 2),
+        "u": STEPS.astype(np.uint64) + np.uint64(2**63 - 30),
+        "x": np.where(STEPS % 10, STEPS / 10, np.nan).astype(np.float32),
+        "text": [f"{'aéz😀'[k // 15]}{k:02}" for k in STEPS],
+        "day": np.datetime64("2020-01-01") + STEPS,
+        "time": np.datetime64("2020-01-01", "ns") + STEPS,
+    }
+)
+
+
+@pytest.mark.parametrize("name", SORTED.column_names)
+def test_skipped_row_groups_change_no_result(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(layout, "LEAST_SHARD_VALUES", 1)
+    for number in range(2):
+        pq.write_table(SORTED[30 * number :][:30], tmp_path / f"{number}.parquet", row_group_size=10)
+    whole, values = gd.read_parquet(tmp_path), SORTED[name]
+    filters = [[(name, op, values[row])] for op in ("<", "<=", "==", "!=", ">=", ">") for row in (9, 39)]
+    filters += [[filters[0], filters[-1]], filters[0] + filters[-1]]
+    for condition in filters:
+        kept, wanted = gd.read_parquet(tmp_path, ["u"], condition), whole.filter(condition)[["u"]]
+        assert kept.shard_sizes == wanted.shard_sizes
+        assert kept.to_arrow().equals(wanted.to_arrow())
+    footer = pq.read_metadata(tmp_path / "1.parquet")
+    kinds = {name: whole.schema.field(name).type}
+    assert possible_groups(footer, kinds, [(name, ">", values[49])])[:2] == [False, False]
+
+
+def test_a_filter_reads_no_row_group_that_it_rules_out(tmp_path):
+    path = tmp_path / "t.parquet"
+    pq.write_table(SORTED.select(["n"]), path, row_group_size=10, write_page_checksum=True)
+    path.write_bytes(b"PAR1" + bytes(30) + path.read_bytes()[34:])
+    assert_same(gd.read_parquet(path, filters=[("n", ">", 44)], shards=3)["n"], STEPS[45:])
+    with pytest.raises(gd.FileError, match="damaged"):
+        gd.read_parquet(path, filters=[("n", "<", 44)])
+    with pytest.raises(ValueError, match="column, operator, value"):
+        gd.read_parquet(path, filters=[("n", "<")])
+
+
+def test_a_long_row_group_is_held_no_longer_than_its_rows(tmp_path, monkeypatch, backend):
+    if not backend.shares_memory:
+        pytest.skip("only threads share row groups")
+    monkeypatch.setattr(parquet, "FEW_ROWS", 0)
+    pq.write_table(TABLE, tmp_path / "t.parquet")
+    frame, opened = gd.read_parquet(tmp_path / "t.parquet", shards=2), _opened_files(monkeypatch)
+    tables = [rows.whole(frame.names) for rows in frame.sharded.refs]
+    assert pa.concat_tables(tables).to_pylist() == TABLE.to_pylist()
+    assert len(opened) == 1
+    del tables
+    assert not frame.sharded.refs[0]._file.cursors.groups

@@ -6,14 +6,16 @@ import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from typing import IO, Any
 from uuid import uuid4
 
 from gpudds.runtime.backend import Backend, Task
 from gpudds.runtime.errors import GpuddsError
 
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_AT_FDCWD, _RENAME_EXCHANGE, _START_WRITING = -100, 2, 2
+
+WRITTEN_BYTES = 1 << 20
 
 
 def once(backend: Backend, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -37,12 +39,34 @@ def _flush(path: str) -> None:
         os.fsync(file.fileno())
 
 
+@cache
+def _linux(name: str) -> Callable[..., int]:
+    """One of Linux's own calls, which gives 0 if it succeeds. Elsewhere it fails."""
+    return (sys.platform == "linux" and getattr(ctypes.CDLL(None), name, None)) or (lambda *_: -1)
+
+
+def reserve(file: IO[bytes], size: int) -> None:
+    """Find room for the next bytes at once, if the system can. `os.posix_fallocate` might write them."""
+    if size > WRITTEN_BYTES:
+        _linux("fallocate64")(file.fileno(), 0, ctypes.c_int64(file.tell()), ctypes.c_int64(size))
+
+
+def start_flush(file: Any, start: int = 0, size: int = 0) -> None:
+    """Have the disk take those bytes, or all, in the background, so that the last flush has little to do."""
+    _linux("sync_file_range")(file.fileno(), ctypes.c_int64(start), ctypes.c_int64(size), _START_WRITING)
+
+
+def write_behind(file: IO[bytes], data: Any) -> None:
+    """Write bytes, with the disk following close behind."""
+    view = memoryview(data)
+    for start in range(0, len(view), WRITTEN_BYTES):
+        if (size := file.write(view[start : start + WRITTEN_BYTES])) > WRITTEN_BYTES // 8:
+            start_flush(file, file.tell() - size, size)
+
+
 def _swapped(a: str, b: str) -> bool:
     """Only Linux can exchange two folders in one step, and not on every file system."""
-    swap = sys.platform == "linux" and getattr(ctypes.CDLL(None), "renameat2", None)
-    return (
-        swap(_AT_FDCWD, os.fsencode(a), _AT_FDCWD, os.fsencode(b), _RENAME_EXCHANGE) == 0 if swap else False
-    )
+    return _linux("renameat2")(_AT_FDCWD, os.fsencode(a), _AT_FDCWD, os.fsencode(b), _RENAME_EXCHANGE) == 0
 
 
 def _publish(new: str, target: str) -> None:
@@ -72,6 +96,13 @@ def _begin(target: str) -> str:
     return scratch
 
 
+def _discard(scratch: str) -> None:
+    try:
+        os.rmdir(scratch)
+    except OSError:
+        remove(scratch)
+
+
 @contextmanager
 def replacing(backend: Backend, target: str) -> Iterator[str]:
     """Yield a new path in a private folder. What the block writes there then takes the target's place."""
@@ -82,4 +113,4 @@ def replacing(backend: Backend, target: str) -> Iterator[str]:
         once(backend, _publish, new, target)
     finally:
         with suppress(GpuddsError, OSError):
-            once(backend, remove, scratch)
+            once(backend, _discard, scratch)

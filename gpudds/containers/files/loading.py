@@ -1,26 +1,29 @@
 """Open array files as one lazy distributed array."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 from math import prod
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from gpudds.containers.brief import keep_brief
 from gpudds.containers.darray import DArray, Names
 from gpudds.containers.files.paths import Opened, Paths, expanded
 from gpudds.containers.files.stored import StoredRows, Zarr, is_zarr, open_dataset, open_npy
 from gpudds.containers.files.stored_sparse import SparseRows, StoredSparse
-from gpudds.containers.layout import Shards, shard_sizes, spans
+from gpudds.containers.layout import Shards, of_groups, planned, shard_sizes, spans
 from gpudds.containers.lazy import LazyRows, Stacked, overlaps
 from gpudds.containers.sparse.array import SparseArray
 from gpudds.runtime.backend import Task
 from gpudds.runtime.errors import FileError, require
 from gpudds.runtime.selection import current_backend
-from gpudds.runtime.sharded import Sharded, contiguous_owners
+from gpudds.runtime.sharded import Sharded
 
 NAMES_ATTRIBUTE = "column_names"
 
@@ -34,41 +37,42 @@ def _is_matrix(node: Any) -> bool:
     return hasattr(node, "dtype") or _encoding(node) in ("csr_matrix", "csc_matrix")
 
 
-def _matrix_keys(group: Any, depth: int = 8) -> list[str]:
-    keys = []
+def _matrices(group: Any, depth: int = 8) -> Iterator[tuple[str, Any]]:
     for name in sorted(group.keys()):
         if (node := group.get(name)) is not None and _is_matrix(node):
-            keys.append(name)
+            yield name, node
         elif node is not None and depth:
-            keys += [f"{name}/{key}" for key in _matrix_keys(node, depth - 1)]
-    return keys
+            yield from ((f"{name}/{key}", found) for key, found in _matrices(node, depth - 1))
 
 
-def _chosen_key(path: str, root: Any, key: str | None) -> str:
-    if key is None and "X" in root and "var" in root:
+def _chosen(path: str, root: Any, key: str | None) -> tuple[str, Any]:
+    """An array's key and its node."""
+    if key is None and "var" in root and "X" in root:
         key = "X"
-    if key is not None and key in root and _is_matrix(root[key]):
-        return key.strip("/")
-    keys = _matrix_keys(root)
+    if key is not None and key in root and _is_matrix(node := root[key]):
+        return key.strip("/"), node
+    keys = []
+    for found in _matrices(root):
+        keys.append(found[0])
     if key is None and len(keys) == 1:
-        return keys[0]
+        return found
     problem = f"{len(keys)} arrays" if key is None else f"no array {key!r}"
     raise FileError(f"{path} has {problem}; pass key= one of {keys[:50]}")
 
 
 def _described(node: Any, open_array: Callable[[Any], Any]) -> tuple[Any, Names]:
-    names = node.attrs.get(NAMES_ATTRIBUTE)
-    names = None if names is None else tuple(map(str, names))
+    attributes = node.attrs
+    names = tuple(map(str, attributes[NAMES_ATTRIBUTE])) if NAMES_ATTRIBUTE in attributes else None
     if hasattr(node, "dtype"):
         return open_array(node), names
     data, indices, indptr = (open_array(node[name]) for name in ("data", "indices", "indptr"))
-    return StoredSparse(data, indices, indptr, node.attrs["shape"], _encoding(node) == "csc_matrix"), names
+    return StoredSparse(data, indices, indptr, attributes["shape"], _encoding(node) == "csc_matrix"), names
 
 
 def _variable_names(root: Any, key: str) -> Names:
     """An .h5ad file keeps its columns' names apart from its matrices."""
-    var = root.get("raw/var" if key == "raw/X" else "var" if key == "X" or key.startswith("layers/") else "-")
-    if var is None or "_index" not in var.attrs:
+    where = "raw/var" if key == "raw/X" else "var" if key == "X" or key.startswith("layers/") else None
+    if where is None or where not in root or "_index" not in (var := root[where]).attrs:
         return None
     index = var[var.attrs["_index"]]
     return tuple((index if hasattr(index, "dtype") else index["values"]).asstr()[:])
@@ -84,7 +88,7 @@ def _open(path: str, key: str | None) -> tuple[Any, Names]:
                 raise FileError(f"{path} is one array, so it has no key {key!r}")
             if not hasattr(root, "dtype"):
                 root = require("zarr", "io").open_group(Path(path), mode="r", use_consolidated=False)
-                root = root[_chosen_key(path, root, key)]
+                _, root = _chosen(path, root, key)
             return _described(root, lambda array: Zarr(str(Path(path, array.path)), array))
     file = Opened.now(path)
     with file.reading(), open(path, "rb") as stream:
@@ -98,22 +102,38 @@ def _open(path: str, key: str | None) -> tuple[Any, Names]:
                 f"{path} is not a .npy, HDF5 or Zarr file; for tables, see read_parquet and read_csv"
             )
         with h5py.File(path, "r") as root:
-            key = _chosen_key(path, root, key)
-            stored, names = _described(root[key], partial(open_dataset, file))
+            key, node = _chosen(path, root, key)
+            stored, names = _described(node, partial(open_dataset, file, root))
             return stored, names or _variable_names(root, key)
 
 
-def file_shards(files: Sequence[Any], lengths: Sequence[int], sizes: tuple[int, ...], make: Any) -> Sharded:
+def file_shards(files: Sequence[Any], lengths: Sequence[int], layout: Sharded, make: Any) -> Sharded:
     """Each worker calls `make` on its shard's runs of rows: a `(file, start, stop)` for each of its files."""
-    backend, stops = current_backend(), list(accumulate(lengths))
-    owners = contiguous_owners(len(sizes), backend.workers)
-    runs = [[(files[k], a, b) for k, a, b in overlaps(stops, s.start, s.stop)] for s in spans(sizes)]
-    tasks = [Task(owner, partial(make, own)) for owner, own in zip(owners, runs, strict=True)]
-    return Sharded(backend, backend.keep(tasks), sizes, owners)
+    stops = list(accumulate(lengths))
+    runs = [[(files[k], a, b) for k, a, b in overlaps(stops, s.start, s.stop)] for s in spans(layout.sizes)]
+    tasks = [Task(owner, partial(make, own)) for owner, own in zip(layout.owners, runs, strict=True)]
+    return replace(layout, refs=keep_brief(layout.backend, tasks))
 
 
-def _dense_shard(row_shape: tuple[int, ...], dtype: np.dtype, runs: Sequence[Any]) -> LazyRows:
-    return LazyRows(Stacked([StoredRows(*run) for run in runs], row_shape, dtype))
+def _dense_rows(
+    row_shape: tuple[int, ...], dtype: np.dtype, shard_rows: int, runs: Sequence[Any]
+) -> LazyRows:
+    return LazyRows(Stacked([StoredRows(*run, shard_rows) for run in runs], row_shape, dtype))
+
+
+def _dense_shards(arrays: Sequence[Any], lengths: Sequence[int], layout: Sharded) -> Sharded:
+    """A worker's shards are slices of one source, and so share what it has read."""
+    runs, sizes = list(layout.runs()), layout.sizes
+    make = partial(_dense_rows, arrays[0].shape[1:], arrays[0].dtype, sum(sizes) // len(sizes))
+    wholes = file_shards(arrays, lengths, of_groups(layout, [run for _, run in runs]), make)
+    if len(runs) == len(sizes):
+        return wholes
+    tasks = [
+        Task(owner, itemgetter(span), (ref,))
+        for (owner, run), ref in zip(runs, wholes.refs, strict=True)
+        for span in spans(sizes[run])
+    ]
+    return replace(layout, refs=layout.backend.keep(tasks))
 
 
 def load(paths: Paths, key: str | None = None, shards: Shards = None) -> DArray:
@@ -138,13 +158,13 @@ def load(paths: Paths, key: str | None = None, shards: Shards = None) -> DArray:
                 raise FileError(f"the columns disagree: {path} has {what} {own}, but {found[0]} has {wanted}")
         if own_names != names[0]:
             raise FileError(f"the columns disagree: {path} does not name them as {found[0]} does")
-    lengths, workers = [array.shape[0] for array in arrays], current_backend().workers
+    lengths, backend = [array.shape[0] for array in arrays], current_backend()
     shape = (sum(lengths), *first.shape[1:])
-    sizes = shard_sizes(shards, shape[0], sum(a.nnz for a in arrays) if sparse else prod(shape), workers)
+    values = sum(array.nnz for array in arrays) if sparse else prod(shape)
+    layout = planned(backend, shard_sizes(shards, shape[0], values, backend.workers))
     labels = names[0] if names[0] and len(names[0]) == prod(shape[1:]) else None
     if not sparse:
-        sharded = file_shards(arrays, lengths, sizes, partial(_dense_shard, shape[1:], first.dtype))
-        return DArray(sharded, shape, first.dtype, names=labels)
-    sharded = file_shards(arrays, lengths, sizes, partial(SparseRows, columns=shape[1], dtype=first.dtype))
+        return DArray(_dense_shards(arrays, lengths, layout), shape, first.dtype, names=labels)
+    sharded = file_shards(arrays, lengths, layout, partial(SparseRows, columns=shape[1], dtype=first.dtype))
     matrix = SparseArray(sharded, shape, first.dtype, 0, labels)
     return matrix.persist() if any(array.by_columns for array in arrays) else matrix

@@ -10,32 +10,42 @@ from weakref import WeakValueDictionary
 from gpudds.containers.files.paths import KeepsPlace
 from gpudds.containers.tables import arrow
 from gpudds.containers.tables.arrow import pa, pq
+from gpudds.runtime.worker import check_cancelled
 
 LEAST_THREADED_VALUES = 1 << 16
 
 
-def open_reader(path: str) -> Any:
+def open_reader(path: str, footer: Any = None) -> Any:
     # These settings read a page at a time. By default a whole row group is held in memory.
     return pq.ParquetFile(
-        pa.OSFile(path), pre_buffer=False, buffer_size=1 << 16, page_checksum_verification=True
+        pa.OSFile(path),
+        metadata=footer,
+        pre_buffer=False,
+        buffer_size=1 << 16,
+        page_checksum_verification=True,
     )
 
 
 class _Source:
     """Some columns of a file, which is not opened until rows are wanted."""
 
-    def __init__(self, path: str, schema: Any, size: int, threaded: bool) -> None:
+    def __init__(self, path: str, schema: Any, size: int, threaded: bool, footer: Any) -> None:
         self._path, self._schema, self._size, self._threaded = path, schema, size, threaded
+        self._footer = footer
         self._reader: Any = None
 
-    def tables(self, group: int, rows: int) -> Iterator[Any]:
-        self._reader, names = self._reader or open_reader(self._path), self._schema.names
+    def _plain(self, table: Any) -> Any:
+        """With the file's notes, pandas would make a column its index again."""
+        return arrow.conformed(table.replace_schema_metadata(), self._schema)
+
+    def tables(self, group: int, rows: int, at_once: bool) -> Iterator[Any]:
+        self._reader, names = self._reader or open_reader(self._path, self._footer), self._schema.names
         threads = self._threaded and len(names) > 1 and rows * len(names) >= LEAST_THREADED_VALUES
-        if rows <= self._size:
-            yield arrow.conformed(self._reader.read_row_group(group, names, threads), self._schema)
+        if at_once:
+            yield self._plain(self._reader.read_row_group(group, names, threads))
             return
         for batch in self._reader.iter_batches(self._size, [group], names, use_threads=threads):
-            yield arrow.conformed(pa.Table.from_batches([batch]), self._schema)
+            yield self._plain(pa.Table.from_batches([batch]))
 
 
 class _SharedGroup:
@@ -52,16 +62,25 @@ class _SharedGroup:
             return iter(self._tables)
 
 
+class _SharedGroups(WeakValueDictionary[Any, _SharedGroup]):
+    def find(self, names: tuple[str, ...], group: int, create: bool = True) -> _SharedGroup | None:
+        """While anything holds the result, every cursor takes those columns from it."""
+        key = names, group, os.getpid()  # A forked child must not wait for its parent's threads.
+        with KeepsPlace._lock:
+            return self.setdefault(key, _SharedGroup()) if create else self.get(key)
+
+
 class Cursors(KeepsPlace):
     """One file's. A shard that ends within a row group leaves its cursor for the shard that starts there.
 
     `threaded` lets Arrow decode columns side by side. Each process of a cluster would start its own threads.
+    `footer` is the file's description, if that is kept.
     """
 
-    def __init__(self, threaded: bool) -> None:
+    def __init__(self, threaded: bool, footer: Any = None) -> None:
         super().__init__()
-        self.threaded = threaded
-        self.groups: WeakValueDictionary[Any, _SharedGroup] = WeakValueDictionary()
+        self.threaded, self.footer = threaded, footer
+        self.groups = _SharedGroups()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Cursors, (self.threaded,)
@@ -71,7 +90,8 @@ class Cursor:
     """Decodes some columns forwards, `size` rows at a time. Parquet cannot seek inside a row group."""
 
     def __init__(self, path: str, stops: Sequence[int], schema: Any, size: int, others: Cursors) -> None:
-        self._source, self._stops, self._size = _Source(path, schema, size, others.threaded), stops, size
+        self._source = _Source(path, schema, size, others.threaded, others.footer)
+        self._stops, self._size = stops, size
         self._groups, self._names = others.groups, tuple(schema.names)
         self._group, self._first, self._end = -1, 0, 0
         self._shared: _SharedGroup | None = None
@@ -80,12 +100,16 @@ class Cursor:
 
     def _enter(self, group: int) -> None:
         first = self._stops[group - 1] if group else 0
-        self._group, self._first, self._end, self._shared, self._table = group, first, first, None, None
-        self._tables = self._source.tables(group, rows := self._stops[group] - first)
-        if rows <= self._size:
-            key = self._names, group, os.getpid()  # A forked child must not wait for its parent's threads.
-            self._shared = self._groups.setdefault(key, _SharedGroup())
+        self._group, self._first, self._end, self._table = group, first, first, None
+        rows = self._stops[group] - first
+        self._shared = self._groups.find(self._names, group, create=rows <= self._size)
+        self._tables = self._source.tables(group, rows, at_once=self._shared is not None)
+        if self._shared is not None:
             self._tables = self._shared.tables(self._tables)
+
+    def is_worth_keeping(self, row: int) -> bool:
+        """Whether it saves work for a read from `row`, and holds no more than a batch."""
+        return row < self._stops[self._group] and self._end - self._first <= self._size
 
     def read(self, start: int, stop: int) -> Any:
         pieces = []
@@ -93,6 +117,7 @@ class Cursor:
             if (group := bisect_right(self._stops, start)) != self._group or start < self._first:
                 self._enter(group)
             while start >= self._end:
+                check_cancelled()
                 self._table = next(self._tables)
                 self._first, self._end = self._end, self._end + self._table.num_rows
             end = min(stop, self._end)

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, groupby
+from math import ceil, prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,10 +13,11 @@ import numpy as np
 
 from gpudds.containers.creation import asarray
 from gpudds.containers.darray import DArray
-from gpudds.containers.files.atomic import once, replacing
+from gpudds.containers.files.atomic import once, replacing, reserve, write_behind
 from gpudds.containers.files.loading import NAMES_ATTRIBUTE
 from gpudds.containers.files.paths import absolute
-from gpudds.containers.files.stored import is_zarr
+from gpudds.containers.files.stored import is_zarr, plain_offset
+from gpudds.containers.files.zarr_chunks import Chunks
 from gpudds.containers.grouping import grouped_rows
 from gpudds.containers.lazy import block_rows, blocks, row_bytes
 from gpudds.containers.sparse.array import SparseArray
@@ -31,11 +33,17 @@ HDF5_SUFFIXES = (".h5", ".hdf5", ".hdf", ".h5ad")
 CHUNKS_PER_BLOCK = 4
 """Zarr chunks are small, since one that two shards share is written last, and is read twice."""
 
+LEAST_CHUNKS, LEAST_CHUNK_BYTES = 8, 1 << 19
+
 
 class _Outline(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype
     attributes: dict[str, Any]
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
 
 
 def _host_blocks(
@@ -52,17 +60,22 @@ def _start_npy(path: str, outline: _Outline) -> int:
     header = {"descr": np.lib.format.dtype_to_descr(outline.dtype), "fortran_order": False}
     with open(path, "wb") as file:
         np.lib.format.write_array_header_1_0(file, {**header, "shape": tuple(map(int, outline.shape))})
+        reserve(file, outline.nbytes)
         return file.tell()
 
 
-def _write_npy(path: str, offset: int, outline: _Outline, starts: Sequence[int], *shards: Any) -> None:
+def _write_plain(
+    path: str, offset: int, outline: _Outline, apart: bool, starts: Sequence[int], *shards: Any
+) -> None:
+    """A worker that is `apart` from the others may be on another machine, whose cache only it can flush."""
     with open(path, "rb+") as file:
         file.seek(offset + starts[0] * row_bytes(outline))
         for shard, first in zip(shards, starts, strict=True):
-            for _, block in _host_blocks(outline, shard, first):
-                file.write(block.reshape(-1).view(np.uint8).data)
-        file.flush()
-        os.fsync(file.fileno())
+            for _, block in _host_blocks(outline, shard, first, block_rows(outline) // CHUNKS_PER_BLOCK):
+                write_behind(file, block.reshape(-1).view(np.uint8))
+        if apart:
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def _holds_more(path: str, key: str) -> bool:
@@ -75,10 +88,12 @@ def _holds_more(path: str, key: str) -> bool:
         )
 
 
-def _start_hdf5(old: str, path: str, key: str, outline: _Outline, sparse: bool) -> None:
+def _start_hdf5(old: str, path: str, key: str, outline: _Outline, sparse: bool) -> int | None:
+    """The place for the array's bytes, if they can be written without h5py, which allows only one writer."""
+    h5py = require("h5py", "io")
     if os.path.exists(old) and os.path.getsize(old) and _holds_more(old, key):
         shutil.copyfile(old, path)
-    with require("h5py", "io").File(path, "a", libver="latest") as root:
+    with h5py.File(path, "a", libver="latest") as root:
         if key in root:
             if not hasattr(root[key], "dtype") and "indptr" not in root[key]:
                 raise ValueError(f"{key!r} is a group in {old}; saving there would delete its arrays")
@@ -92,8 +107,16 @@ def _start_hdf5(old: str, path: str, key: str, outline: _Outline, sparse: bool) 
             for name, dtype in [("data", outline.dtype), ("indices", np.int32)]:
                 node.create_dataset(name, (0,), dtype, maxshape=(None,), chunks=(1 << 16,))
         else:
-            node = root.create_dataset(key, outline.shape, outline.dtype)
+            settings = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+            settings.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+            node = root.create_dataset(key, outline.shape, outline.dtype, dcpl=settings)
         node.attrs.update(outline.attributes)
+        offset = None if sparse else plain_offset(node, root)
+    if offset is not None:
+        with open(path, "rb+") as file:
+            file.seek(offset)
+            reserve(file, outline.nbytes)
+    return offset
 
 
 def _append_sparse(node: Any, shard: Any, first: int) -> None:
@@ -116,28 +139,30 @@ def _write_hdf5(path: str, key: str, outline: _Outline, starts: Sequence[int], *
                 node[row : row + len(block)] = block
 
 
-def _start_zarr(path: str, outline: _Outline) -> Any:
-    rows = min(block_rows(outline) // CHUNKS_PER_BLOCK, outline.shape[0])
+def _start_zarr(path: str, outline: _Outline) -> Chunks:
+    length = outline.shape[0]
+    least = min(ceil(outline.nbytes / LEAST_CHUNK_BYTES), LEAST_CHUNKS)
+    rows = ceil(length / max(ceil(CHUNKS_PER_BLOCK * length / block_rows(outline)), least, 1))
     chunks = tuple(max(n, 1) for n in (rows, *outline.shape[1:]))
     options = {"shape": outline.shape, "dtype": outline.dtype, "attributes": outline.attributes}
-    return require("zarr", "io").create_array(Path(path), chunks=chunks, **options)
+    return Chunks(path, require("zarr", "io").create_array(Path(path), chunks=chunks, **options))
 
 
-def _write_chunks(array: Any, pieces: Iterable[tuple[int, np.ndarray]]) -> list[tuple[int, np.ndarray]]:
+def _write_chunks(array: Chunks, pieces: Iterable[tuple[int, np.ndarray]]) -> list[tuple[int, np.ndarray]]:
     """Two workers must not write one chunk, so the rows that fill only part of one are returned."""
-    size, edges = array.chunks[0], []
+    size, edges = array.grid[0], []
     for _, own in groupby(pieces, lambda piece: piece[0] // size):
         rows, parts = zip(*own, strict=True)
         block = parts[0] if len(parts) == 1 else np.concatenate(parts)
         if len(block) == min(size, array.shape[0] - rows[0] // size * size):
-            array[rows[0] : rows[0] + len(block)] = block
+            array.write(block, rows[0])
         else:
             edges.append((rows[0], block))
     return edges
 
 
-def _write_zarr(array: Any, outline: _Outline, starts: Sequence[int], *shards: Any) -> list[Any]:
-    size = array.chunks[0]
+def _write_zarr(array: Chunks, outline: _Outline, starts: Sequence[int], *shards: Any) -> list[Any]:
+    size = array.grid[0]
     pieces = (_host_blocks(outline, shard, first, size) for shard, first in zip(shards, starts, strict=True))
     return _write_chunks(array, chain.from_iterable(pieces))
 
@@ -201,17 +226,28 @@ def _worker_tasks(x: DArray, write: Callable[..., Any], *arguments: Any) -> list
     ]
 
 
+def _write_all_chunks(x: DArray, array: Chunks, outline: _Outline) -> None:
+    backend = x.sharded.backend
+    edges = chain.from_iterable(backend.run(_worker_tasks(x, _write_zarr, array, outline)))
+    shared = [list(pieces) for _, pieces in groupby(edges, lambda piece: piece[0] // array.grid[0])]
+    if shared:
+        backend.run(
+            [Task(k % backend.workers, partial(_write_chunks, array, p)) for k, p in enumerate(shared)]
+        )
+
+
 def _write(path: str, suffix: str, x: DArray, key: str | None) -> None:
     backend = x.sharded.backend
     outline = _Outline(x.shape, x.dtype, {NAMES_ATTRIBUTE: list(map(str, x.names))} if x.names else {})
     with replacing(backend, once(backend, _zarr_target, path, key) if suffix == ".zarr" else path) as new:
+        if suffix == ".zarr":
+            return _write_all_chunks(x, once(backend, _start_zarr, new, outline), outline)
         if suffix == ".npy":
-            backend.run(_worker_tasks(x, _write_npy, new, once(backend, _start_npy, new, outline), outline))
-        elif suffix == ".zarr":
-            array = once(backend, _start_zarr, new, outline)
-            if edges := list(chain.from_iterable(backend.run(_worker_tasks(x, _write_zarr, array, outline)))):
-                once(backend, _write_chunks, array, edges)
+            offset = once(backend, _start_npy, new, outline)
         else:
-            once(backend, _start_hdf5, path, new, key or "X", outline, isinstance(x, SparseArray))
+            offset = once(backend, _start_hdf5, path, new, key or "X", outline, isinstance(x, SparseArray))
+        if offset is not None:
+            backend.run(_worker_tasks(x, _write_plain, new, offset, outline, not backend.shares_memory))
+        else:
             for task in _worker_tasks(x, _write_hdf5, new, key or "X", outline):
-                backend.run([task])  # HDF5 allows one writer at a time.
+                backend.run([task])
