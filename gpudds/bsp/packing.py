@@ -5,6 +5,7 @@ Immutable values, arrays and short containers of them are captured as plain copi
 """
 
 import io
+import operator
 import pickle
 import sys
 from collections.abc import Callable
@@ -43,6 +44,15 @@ class Staged(NamedTuple):
     """A device array on its way through host memory."""
 
     values: np.ndarray
+
+
+class Surrendered(NamedTuple):
+    """An array that its sender will never touch again. It arrives bare, and on the host without a copy."""
+
+    array: Array
+
+    def __reduce__(self) -> Any:
+        return operator.getitem, ([self.array], 0)
 
 
 def writable(array: np.ndarray) -> np.ndarray:
@@ -158,6 +168,11 @@ class Packer:
             return value
         if is_plain_array(value):
             return self._copy(value)
+        if kind is Surrendered:
+            if not is_plain_array(value.array):
+                raise _NotPlain
+            self.nbytes += value.array.nbytes
+            return value.array
         if kind is list or kind is tuple:
             if depth and len(value) <= LONGEST_PLAIN:
                 return kind([self._plain(item, depth - 1) for item in value])

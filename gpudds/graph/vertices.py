@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpudds.bsp.operators import Operator
-from gpudds.bsp.packing import Packer, opened, own_copy
+from gpudds.bsp.packing import Packer, Surrendered, opened, own_copy
 from gpudds.bsp.peer import Peer
 from gpudds.graph.mail import Post
 from gpudds.graph.partition import Partition, lazy
@@ -267,10 +267,10 @@ class Vertices:
     def _trade(self, busy: bool, contributions: dict[str, Any]) -> bool:
         peer, post = self.peer, self._post
         notice, outgoing = (busy, post.form, contributions), post.outgoing()
-        for rank, letters in enumerate(outgoing):
+        for rank, (ends, spread, addressed) in enumerate(outgoing):
             if rank != peer.rank:
                 peer.send(rank, notice)
-                peer.send(rank, letters)
+                peer.send(rank, (ends, [*map(Surrendered, spread)], addressed))
         peer.sync()
         notices, incoming = peer.messages[::2], peer.messages[1::2]
         notices.insert(peer.rank, notice)

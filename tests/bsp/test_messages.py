@@ -201,3 +201,15 @@ def test_a_combiner_that_works_in_place_touches_only_copies(backend):
 def test_bad_calls_are_refused(call, error, words):
     with pytest.raises(error, match=words):
         gd.bsp.run(call)
+
+
+@pytest.mark.backends
+@pytest.mark.parametrize("count", [1, 20])
+def test_a_surrendered_array_arrives_bare(count):
+    def program(peer):
+        peer.send((peer.rank + 1) % peer.size, [packing.Surrendered(np.full(3, k)) for k in range(count)])
+        peer.sync()
+        return [array.tolist() for array in peer.messages[0]]
+
+    for received in gd.bsp.run(program).values:
+        assert received == [[k] * 3 for k in range(count)]
