@@ -11,7 +11,7 @@ import pytest
 
 import gpudds as gd
 from gpudds.containers import lazy
-from gpudds.containers.tables import keys
+from gpudds.containers.tables import texts
 
 N, RNG = 150, np.random.default_rng(0)
 LAYOUTS = [1, (3, 0, 100, 47), 75]
@@ -130,9 +130,9 @@ def test_texts_with_equal_fingerprints_stay_apart(monkeypatch):
     def colliding(offsets, data):
         return np.zeros(len(offsets) - 1, np.int64), False
 
-    monkeypatch.setattr(keys.kernels_on("cpu", "keys"), "fingerprints", colliding)
-    for texts in (["eight 88", "eight 89"], ["eight 88", "eight 888"]):
-        assert gd.dframe({"k": texts}).groupby("k").size().to_arrow()["k"].to_pylist() == texts
+    monkeypatch.setattr(texts.kernels(), "fingerprints", colliding)
+    for labels in (["eight 88", "eight 89"], ["eight 88", "eight 888"]):
+        assert gd.dframe({"k": labels}).groupby("k").size().to_arrow()["k"].to_pylist() == labels
 
 
 @pytest.mark.parametrize("arrange", [np.sort, np.unique, np.asarray, lambda k: np.roll(np.unique(k), 9)])
@@ -145,3 +145,26 @@ def test_scattered_keys_are_merged_in_order(most, dtype, arrange):
     for shards in (1, 2, 7):
         found = gd.dframe(pa.table({"k": key, "v": values}), shards).groupby("k").sum().to_arrow()
         assert found.to_pydict() == {"k": [k for (k,) in wanted], "v": sums}
+
+
+@pytest.mark.parametrize("start", ["", "/a/long/common/start/"])
+def test_many_texts_come_in_order(start, monkeypatch):
+    monkeypatch.setattr(texts, "LEAST_OWN_TEXTS", 2)
+    ends = [f"{word}{tail}" for word in TEXTS[:-1] for tail in ("", "\0", "é", "1234567890", "1234567891")]
+    key = drawn([None, *(start + end for end in ends)], pa.large_string())
+    for columns in ([key], [KEYS["narrow"], key], [key, KEYS["category"]]):
+        wanted, sums = expected(columns, NUMBERS["i8"], "sum")
+        table = pa.table([*columns, NUMBERS["i8"]], [*"ab"[: len(columns)], "v"])
+        found = gd.dframe(table, 4).groupby(table.column_names[:-1]).sum().to_arrow()
+        assert [tuple(row.values()) for row in found.to_pylist()] == [
+            (*own, total) for own, total in zip(wanted, sums, strict=True)
+        ]
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i8", "i4"])
+def test_an_extreme_is_found_wherever_it_lies(dtype, monkeypatch):
+    monkeypatch.undo()
+    x = (np.eye(70) - 2 * np.eye(70)[::-1]).astype(dtype)
+    x[x == 0] = np.nan if dtype[0] == "f" else 0
+    frame = gd.dframe(gd.asarray(x, 1))
+    assert (set(frame.min().values()), set(frame.max().values())) == ({-2}, {1})

@@ -76,6 +76,11 @@ def one_array(column: Any) -> Any:
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
+def chunks_of(column: Any) -> list[Any]:
+    """A column's arrays that have rows."""
+    return [chunk for chunk in ([column] if isinstance(column, pa.Array) else column.chunks) if len(chunk)]
+
+
 def own_values(array: Any, dtype: Any, extra: int = 0) -> np.ndarray:
     """A view of an array's values, or of its text's offsets. Those of its nulls may be anything."""
     return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array) + extra)[array.offset :]
@@ -103,6 +108,17 @@ def decoded_type(kind: Any) -> Any:
 def decoded(column: Any) -> Any:
     """A categorical column as its labels."""
     return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
+
+
+@cache
+def plain_dtypes() -> dict[int, np.dtype]:
+    """By the id of an Arrow type, the NumPy type that has the same bytes."""
+    return {pa.from_numpy_dtype(dtype).id: dtype for dtype in map(np.dtype, "bhiqBHIQfd")}
+
+
+@cache
+def _whole_ids() -> set[int]:
+    return {pa.from_numpy_dtype(code).id for code in "?bhiqBHIQ"}
 
 
 @cache
@@ -241,6 +257,25 @@ def _of_pandas(frame: Any) -> Any:
     return pa.Table.from_arrays(columns, names)
 
 
+def _without_missing_labels(array: Any) -> Any:
+    """Arrow does not count a null label as missing, and cannot join arrays that have one."""
+    labels = missing_as_null(array.dictionary)
+    if not labels.null_count:
+        return array
+    valid = unpacked(labels.is_valid())
+    places = pa.array(valid.cumsum(dtype=np.int32) - 1, mask=~valid).take(array.indices)
+    return pa.DictionaryArray.from_arrays(places, array.dictionary.filter(valid), ordered=array.type.ordered)
+
+
+def _plain_table(table: Any) -> Any:
+    table = conformed(table, plain_schema(table.schema))
+    for j, field in enumerate(table.schema):
+        if pa.types.is_dictionary(field.type):
+            chunks = list(map(_without_missing_labels, table.column(j).chunks))
+            table = table.set_column(j, field, pa.chunked_array(chunks, field.type))
+    return table
+
+
 def to_table(data: Any) -> tuple[Any, str]:
     """`data` as an Arrow table, and the library in whose tables results go back."""
     library = "pandas"
@@ -272,32 +307,41 @@ def to_table(data: Any) -> tuple[Any, str]:
     simple = _simple_ids()
     if all(field.nullable and field.type.id in simple for field in schema):
         return table, library
-    return conformed(table, plain_schema(schema)), library
+    return _plain_table(table), library
 
 
-def _is_matrix(columns: Sequence[Any]) -> bool:
-    """Whether all are integers or floats of one type, with no nulls."""
-    kind = columns[0].type
-    plain = pa.types.is_floating(kind) or pa.types.is_integer(kind)
-    return plain and all(column.type.id == kind.id and not column.null_count for column in columns)
+def _as_matrix(table: Any, kinds: Kinds) -> np.ndarray | None:
+    """A copy, if all columns are integers or floats of one type, and no integer is missing."""
+    if len(ids := {kind.id for kind in kinds.values()}) > 1 or (dtype := plain_dtypes().get(*ids)) is None:
+        return None
+    if dtype.kind != "f" and any(column.null_count for column in table.columns):
+        return None
+    return as_matrix(table, dtype)
 
 
-def from_table(table: Any, library: str) -> Any:
+def as_matrix(table: Any, dtype: np.dtype) -> np.ndarray:
+    """Some rows of columns that all hold `dtype`. It takes one call, where a loop would hold the GIL."""
+    batches = (table if table.column(0).num_chunks <= 2 else table.combine_chunks()).to_batches()
+    pieces = [b.to_tensor(dtype.kind == "f", row_major=False).to_numpy().T for b in batches if len(b)]
+    return (pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)).T
+
+
+def from_table(table: Any, library: str, kinds: Kinds | None = None) -> Any:
+    """`kinds` saves looking into the table's schema."""
     if library == "pyarrow":
         return table
     if library == "polars":
         return require("polars", "dev").from_arrow(table)
-    pandas = require("pandas", "io")
-    small, columns = table.num_rows * table.num_columns < LEAST_THREADED_VALUES, table.columns
-    if small and len(table) and _is_matrix(columns):  # Arrow's own conversion is slow for each column.
-        (batch,) = table.combine_chunks().to_batches()
-        values = np.array(batch.to_tensor(row_major=False).to_numpy())
-        return pandas.DataFrame(values, columns=pandas_columns(table.column_names), copy=False)
+    pandas, kinds = require("pandas", "io"), kinds or kinds_of(table.schema)
+    small = len(table) * len(kinds) < LEAST_THREADED_VALUES
+    # Arrow's own conversion is slow for each column.
+    if small and len(table) and (values := _as_matrix(table, kinds)) is not None:
+        return pandas.DataFrame(values, columns=pandas_columns(tuple(kinds)), copy=False)
     frame = table.to_pandas(use_threads=not small)
-    for name, column in zip(table.column_names, columns, strict=True):
+    for name, kind in kinds.items():
         # By default these would become floats, which cannot hold 64-bit ids.
-        if column.null_count and (pa.types.is_integer(column.type) or pa.types.is_boolean(column.type)):
-            nullable = pandas.array(np.empty(0, column.type.to_pandas_dtype())).dtype
+        if kind.id in _whole_ids() and (column := table[name]).null_count:
+            nullable = pandas.array(np.empty(0, kind.to_pandas_dtype())).dtype
             frame[name] = nullable.__from_arrow__(column)
     return frame
 
@@ -317,5 +361,5 @@ def extreme(column: Any, function: str) -> Any:
     """The "min" or "max" of a column of floats or integers, or None. NumPy is ten times as fast as Arrow."""
     if column.null_count or not len(column):
         return getattr(pc, function)(column).as_py()
-    ends = [getattr(chunk.to_numpy(), function)() for chunk in column.chunks if len(chunk)]
+    ends = [getattr(chunk.to_numpy(), function)() for chunk in chunks_of(column)]
     return (ends[0] if len(ends) == 1 else getattr(np, function)(ends)).item()

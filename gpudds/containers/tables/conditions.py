@@ -9,8 +9,8 @@ import numpy as np
 
 from gpudds.containers.darray import DArray
 from gpudds.containers.frames import check_columns_exist
-from gpudds.containers.tables import arrow
-from gpudds.containers.tables.arrow import Kinds, acero, pa, pc
+from gpudds.containers.tables import arrow, expressions, flags
+from gpudds.containers.tables.arrow import Kinds, pa, pc, plain_dtypes
 from gpudds.containers.tables.rows import Rows
 from gpudds.containers.tables.runs import map_rows
 from gpudds.runtime.arguments import checked_choice
@@ -19,6 +19,9 @@ from gpudds.runtime.worker import make_resident
 
 Test: TypeAlias = Callable[[Rows], np.ndarray]
 """Gives a flag for each row of a shard."""
+
+MOST_TEXTS_COMPARED = 6
+"""More are quicker to hash."""
 
 COMPARISONS = {
     "==": "equal",
@@ -41,62 +44,101 @@ def _comparable(name: str, kind: Any, operator: str, value: Any) -> Any:
         return pa.scalar(value).cast(kind)
     if isinstance(value, np.datetime64) and value.dtype == "M8[D]":
         return value.astype("M8[s]")
-    whole = isinstance(value, int | np.integer) and not isinstance(value, bool | np.timedelta64)
-    if whole and pa.types.is_uint64(kind):  # Arrow would cast the column to int64.
-        return pa.scalar(int(value), pa.decimal128(38, 0) if value < 0 else kind)
-    if whole and pa.types.is_float32(kind):  # Arrow would refuse an integer that float32 may round.
-        return pa.scalar(float(value), kind if abs(value) < 1 << 24 else pa.float64())
     return value
 
 
-def _flags(names: Sequence[str], truth: Callable[[Any], Any], missing: bool, rows: Rows) -> np.ndarray:
-    mask = np.empty(rows.length, bool)
-    for start, batch in rows.batches(names):
-        flags = truth(batch)
-        mask[start : start + len(batch)] = arrow.unpacked(
-            flags.fill_null(missing) if flags.null_count else flags
-        )
-    return mask
+def _flags(names: Sequence[str], truth: Callable[..., np.ndarray], missing: bool, rows: Rows) -> np.ndarray:
+    """`truth` takes an array of each column. `missing` is the flag of a row where any has no value."""
+    masks = []
+    for _, batch in rows.held(names):
+        columns = list(map(batch.vectors(names).column, range(len(names))))
+        for arrays in (
+            zip(arrow.chunks_of(*columns)) if len(names) == 1 else [list(map(arrow.one_array, columns))]
+        ):
+            masks.append(mask := truth(*arrays))
+            for array in arrays:
+                if array.null_count and missing:
+                    mask |= arrow.unpacked(array.is_null())
+                elif array.null_count:
+                    mask &= arrow.unpacked(array.is_valid())
+    return _end_to_end(masks)
 
 
-def _called(function: str, arguments: Sequence[Any], batch: Any) -> Any:
-    return getattr(pc, function)(batch.column(0), *arguments)
+def _end_to_end(masks: Sequence[np.ndarray]) -> np.ndarray:
+    return masks[0] if len(masks) == 1 else np.concatenate([np.empty(0, bool), *masks])
 
 
-def of_column(name: str, kind: Any, function: str, *arguments: Any, missing: bool = False) -> Test:
-    """Arrow's `function` of a column. That is several times as fast as an expression."""
+def _of_column(name: str, kind: Any, truth: Callable[[Any], np.ndarray], missing: bool) -> Test:
+    return partial(
+        _flags, [name], partial(flags.of_labels, truth) if pa.types.is_dictionary(kind) else truth, missing
+    )
+
+
+def _never(array: Any) -> np.ndarray:
+    return np.zeros(len(array), bool)
+
+
+def is_missing(name: str) -> Test:
+    return partial(_flags, [name], _never, True)
+
+
+def _by_arrow(
+    name: str, kind: Any, function: str, argument: Any, missing: bool = False
+) -> Callable[[Any], np.ndarray]:
     try:
-        getattr(pc, function)(pa.nulls(1, kind), *arguments)
+        getattr(pc, function)(pa.nulls(1, kind), argument)
     except (pa.ArrowException, TypeError) as error:
         raise TypeError(f"column {name!r} cannot be compared with that: {error}") from None
-    return partial(_flags, [name], partial(_called, function, arguments), missing)
+    return partial(flags.by_arrow, function, argument, missing)
 
 
-def _among(name: str, kind: Any, values: Any) -> Test:
+def _are_few_texts(kind: Any, values: Any) -> bool:
+    few = pa.types.is_large_string(kind) and len(values) <= MOST_TEXTS_COMPARED
+    return few and all(isinstance(value, str) for value in values)
+
+
+def _among(name: str, kind: Any, values: Any) -> Callable[[Any], np.ndarray]:
     """Values keep their own type, so that none is cut short to match, unless Arrow cannot compare that."""
-    listed = [values] if isinstance(values, str) else values if type(values) is np.ndarray else list(values)
+    if _are_few_texts(kind, values):
+        return partial(flags.among_texts, [value.encode() for value in values])
+    if kind.id in plain_dtypes() and (own := flags.members(kind, values)) is not None:
+        return _by_arrow(name, kind, "is_in", own)
     with suppress(pa.ArrowException, TypeError, OverflowError):
-        return of_column(name, kind, "is_in", pa.array(listed))
+        return _by_arrow(name, kind, "is_in", pa.array(values))
     try:
-        members = pa.array(listed, arrow.decoded_type(kind))
+        members = pa.array(values, kind)
     except (pa.ArrowException, OverflowError) as error:
         raise TypeError(f"column {name!r} cannot be compared with that: {error}") from None
-    return of_column(name, kind, "is_in", members)
+    return _by_arrow(name, kind, "is_in", members)
 
 
-def _negated(test: Test, rows: Rows) -> np.ndarray:
-    return ~test(rows)
+def _compared(
+    name: str, kind: Any, function: str, value: Any, missing: bool = False
+) -> Callable[[Any], np.ndarray]:
+    if kind.id in plain_dtypes() and flags.is_real(value):
+        return partial(flags.of_numbers, function, flags.bound(plain_dtypes()[kind.id], function, value))
+    if function in ("equal", "not_equal") and _are_few_texts(kind, [value]):
+        equal = _among(name, kind, [value])
+        return equal if function == "equal" else partial(flags.negated, equal)
+    return _by_arrow(name, kind, function, value, missing)
+
+
+def _has_null(values: Any) -> bool:
+    if type(values) is np.ndarray and values.dtype != object:
+        return values.dtype.kind in "mM" and bool(np.isnat(values).any())
+    return any(value is None or (isinstance(value, pa.Scalar) and not value.is_valid) for value in values)
 
 
 def comparison(kinds: Kinds, name: str, operator: str, value: Any, *, missing: bool = False) -> Test:
-    """`missing` is the flag of a row that has no value."""
+    """`missing` is the flag of a row that has no value. A list has that row if it has None."""
     check_columns_exist([name], kinds)
-    kind = kinds[name]
+    kind, labels = kinds[name], arrow.decoded_type(kinds[name])
     if checked_choice("an operator", operator, [*COMPARISONS, "in", "not in"]) in COMPARISONS:
         value = _comparable(name, kind, operator, value)
-        return of_column(name, kind, COMPARISONS[operator], value, missing=missing)
-    test = _among(name, kind, value)
-    return test if operator == "in" else partial(_negated, test)
+        return _of_column(name, kind, _compared(name, labels, COMPARISONS[operator], value, missing), missing)
+    values = [value] if isinstance(value, str) else value if type(value) is np.ndarray else list(value)
+    test = _of_column(name, kind, _among(name, labels, values), _has_null(values))
+    return test if operator == "in" else partial(flags.negated, test)
 
 
 def _joined(join: np.ufunc, tests: Sequence[Test], rows: Rows) -> np.ndarray:
@@ -112,30 +154,24 @@ def of_triples(kinds: Kinds, triples: Sequence[Any]) -> Test:
     return partial(_joined, np.logical_or, [partial(_joined, np.logical_and, group) for group in tests])
 
 
-def _columns_read(condition: Any, kinds: Kinds) -> list[str]:
-    """Arrow does not list an expression's columns, but it can check a guess."""
-    text, error = str(condition), None
-    for names in ([name for name in kinds if name in text], list(kinds)):
-        empty = arrow.ds.InMemoryDataset([], pa.schema([(name, kinds[name]) for name in names]))
-        try:
-            (kind,) = empty.scanner(columns={"x": condition}).projected_schema.types
-        except pa.ArrowException as problem:
-            error = str(problem).partition("\n")[0]
-            continue
-        if kind != pa.bool_():
-            raise TypeError(f"a filter must be true or false, but {condition} gives {kind}")
-        return names or list(kinds)[:1]
-    raise ValueError(f"the filter {condition} does not fit the frame's columns: {error}")
+def _of_call(kinds: Kinds, call: expressions.Call) -> Test:
+    function, left, right = call
+    if isinstance(left, expressions.Call):
+        return partial(_joined, getattr(np, function), [_of_call(kinds, left), _of_call(kinds, right)])
+    if isinstance(right, str):
+        return partial(_flags, [left, right], partial(flags.of_two, function), False)
+    return partial(_flags, [left], _compared(left, kinds[left], function, right), False)
 
 
-def _of_expression(condition: Any, batch: Any) -> Any:
-    source = acero.Declaration("table_source", acero.TableSourceNodeOptions(batch))
-    plan = acero.Declaration("project", acero.ProjectNodeOptions([condition]), [source])
-    return plan.to_table(use_threads=False).column(0)
+def _of_expression(names: Sequence[str], condition: Any, rows: Rows) -> np.ndarray:
+    found = (expressions.evaluated(condition, batch) for _, batch in rows.batches(names))
+    return _end_to_end([flags.filled(own, False) for own in found])
 
 
 def of_expression(kinds: Kinds, condition: Any) -> Test:
-    return partial(_flags, _columns_read(condition, kinds), partial(_of_expression, condition), False)
+    if call := expressions.as_calls(condition, kinds):
+        return _of_call(kinds, call)
+    return partial(_of_expression, expressions.columns_read(condition, kinds), condition)
 
 
 def _complete(names: Sequence[str], rows: Rows) -> np.ndarray:

@@ -17,7 +17,7 @@ from gpudds.containers.pieces import HasParts, recut
 from gpudds.containers.tables import arrow, conditions, groupby, numbers, summaries
 from gpudds.containers.tables import shards as row_shards
 from gpudds.containers.tables.arrow import Kinds, pa, pc
-from gpudds.containers.tables.rows import Rows, cut_rows, join_rows
+from gpudds.containers.tables.rows import Held, Rows, cut_rows, join_rows
 from gpudds.runtime.arguments import checked_integer
 from gpudds.runtime.caching import cached_property
 from gpudds.runtime.selection import current_backend
@@ -167,11 +167,11 @@ class DFrame(HasParts, Distributed):
         return row_shards.gathered(self.sharded, self.names, 0, len(self))
 
     def to_pandas(self) -> Any:
-        return arrow.from_table(self.to_arrow(), "pandas")
+        return arrow.from_table(self.to_arrow(), "pandas", self._kinds)
 
     def collect(self) -> Any:
         """Gather the whole frame into a table of the library that it came from, or else of pandas."""
-        return arrow.from_table(self.to_arrow(), self.library)
+        return arrow.from_table(self.to_arrow(), self.library, self._kinds)
 
     def head(self, n: int = 5) -> Any:
         """The first rows, as `collect` gives them."""
@@ -181,9 +181,9 @@ class DFrame(HasParts, Distributed):
         return self._collected(max(len(self) - checked_integer("n", n, 0), 0), len(self))
 
     def _collected(self, start: int, stop: int) -> Any:
-        return arrow.from_table(
-            row_shards.gathered(self.sharded, self._checked(None), start, stop), self.library
-        )
+        self.sharded.check_current()
+        table = row_shards.gathered(self.sharded, self.names, start, stop)
+        return arrow.from_table(table, self.library, self._kinds)
 
     def numeric_view(self, columns: Sequence[Any] | None = None) -> DArray:
         """Columns as the algorithms read them: converted a tile at a time, and rounded as need be."""
@@ -211,7 +211,7 @@ class DFrame(HasParts, Distributed):
 
     def groupby(self, keys: str | Sequence[str]) -> groupby.GroupBy:
         arrow.check_distinct(names := self._checked(keys))
-        return groupby.GroupBy(self.sharded, self._kinds, names, partial(of_table, self.library, None))
+        return groupby.GroupBy(self.sharded, self._kinds, names, partial(_of_rows, self.library, None))
 
     def describe(self) -> Any:
         """A table with a row for each column: its type, count, missing, mean, std, min and max."""
@@ -272,8 +272,7 @@ class DColumn(DFrame):
         return self._compared("in", values)
 
     def isna(self) -> DArray:
-        test = conditions.of_column(self.names[0], self._kinds[self.names[0]], "is_null")
-        return conditions.mask_of(self.sharded, test, resident=True)
+        return conditions.mask_of(self.sharded, conditions.is_missing(self.names[0]), resident=True)
 
     def collect(self) -> np.ndarray:
         """Gather the column into a NumPy vector."""
@@ -296,11 +295,15 @@ def _of_distributed(columns: Mapping[Any, Any], leader: Any) -> DFrame:
     return DFrame(_by_rows(leader), {}).assign(**dict(zip(names, columns.values(), strict=True)))
 
 
+def _of_rows(library: str, shards: Shards, rows: Held, kinds: Kinds) -> DFrame:
+    backend = current_backend()
+    sizes = shard_sizes(shards, rows.length, rows.length * len(kinds), backend.workers)
+    return DFrame(row_shards.of_rows(backend, rows, sizes), kinds, library)
+
+
 def of_table(library: str, shards: Shards, table: Any) -> DFrame:
     """A frame of an Arrow table whose types are plain."""
-    backend = current_backend()
-    sizes = shard_sizes(shards, table.num_rows, table.num_rows * table.num_columns, backend.workers)
-    return DFrame(row_shards.of_table(backend, table, sizes), table.schema, library)
+    return _of_rows(library, shards, Held(table), arrow.kinds_of(table.schema))
 
 
 def dframe(table: Any, shards: Shards = None) -> DFrame:

@@ -5,12 +5,18 @@ from typing import Any
 
 from gpudds.containers.frames import check_columns_exist
 from gpudds.containers.tables.arrow import Kinds, check_distinct, decoded_type, pa
+from gpudds.containers.tables.rows import Held, Placed
 from gpudds.containers.tables.summaries import FUNCTIONS, by_group, having
+from gpudds.containers.tables.vectors import Vectors, place_of
 from gpudds.runtime.arguments import checked_choice
 from gpudds.runtime.sharded import Sharded
 
 Summary = tuple[str, str, str]
 """A result's name, its column and its function."""
+
+
+def _checked(function: Any) -> str:
+    return checked_choice("a summary", function, FUNCTIONS)
 
 
 class GroupBy:
@@ -21,7 +27,7 @@ class GroupBy:
     """
 
     def __init__(
-        self, sharded: Sharded, kinds: Kinds, keys: Sequence[str], make: Callable[[Any], Any]
+        self, sharded: Sharded, kinds: Kinds, keys: Sequence[str], make: Callable[[Held, Kinds], Any]
     ) -> None:
         for name in keys:
             if pa.types.is_nested(kind := decoded_type(kinds[name])):
@@ -36,7 +42,7 @@ class GroupBy:
 
     def _summaries(self, wanted: Any) -> list[Summary]:
         if isinstance(wanted, str):
-            if checked_choice("a summary", wanted, FUNCTIONS) == "size":
+            if _checked(wanted) == "size":
                 return [("size", self.keys[0], "size")]
             return [(name, name, wanted) for name in having(wanted, self._kinds, self.keys)]
         if isinstance(wanted, list | tuple):
@@ -47,9 +53,9 @@ class GroupBy:
         summaries = []
         for column, functions in wanted.items():
             if isinstance(functions, list | tuple):
-                summaries += [(f"{column}_{function}", column, function) for function in functions]
+                summaries += [(f"{column}_{f}", column, _checked(f)) for f in functions]
             else:
-                summaries.append((column, column, functions))
+                summaries.append((column, column, _checked(functions)))
         return summaries
 
     def agg(self, wanted: Any = None, /, **named: tuple[str, str]) -> Any:
@@ -61,16 +67,19 @@ class GroupBy:
         for label, pair in named.items():
             if not isinstance(pair, tuple) or len(pair) != 2:
                 raise TypeError(f"{label} must be a pair, (column, summary), not {pair!r}")
-            summaries.append((label, *pair))
+            summaries.append((label, pair[0], _checked(pair[1])))
         if not summaries:
             raise ValueError('agg needs at least one summary, as in agg({"x": "mean"})')
         check_distinct(labels := [*self.keys, *(label for label, _, _ in summaries)])
         columns: dict[str, list[str]] = {}
         for _, column, function in summaries:
-            columns.setdefault(checked_choice("a summary", function, FUNCTIONS), []).append(column)
+            columns.setdefault(function, []).append(column)
         keys, found = by_group(self._sharded, self._kinds, self.keys, columns)
-        results = [found[function][column] for _, column, function in summaries]
-        return self._make(pa.Table.from_arrays([*keys, *results], labels))
+        results = [(key.type, place_of(key)) for key in keys]
+        kinds, places = zip(*results, *(found[f][column] for _, column, f in summaries), strict=True)
+        return self._make(
+            Placed(Vectors(labels, len(keys[0]), places)), dict(zip(labels, kinds, strict=True))
+        )
 
     def size(self) -> Any:
         """Each group's number of rows."""

@@ -6,8 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpudds.containers.tables.arrow import decoded, missing_as_null, one_array, own_values, pa, pc, unpacked
-from gpudds.containers.tables.vectors import NO_CODES, plain_dtypes
+from gpudds.containers.tables import texts
+from gpudds.containers.tables.arrow import (
+    decoded,
+    missing_as_null,
+    one_array,
+    own_values,
+    pa,
+    pc,
+    plain_dtypes,
+    unpacked,
+)
+from gpudds.containers.tables.vectors import NO_CODES
 from gpudds_kernels.dispatch import kernels_on
 from gpudds_kernels.resampling import factorize
 
@@ -30,6 +40,17 @@ class Groups(NamedTuple):
             return self._replace(sizes=np.full(len(self.sizes), np.count_nonzero(kept)))
         codes = self.codes.compress(kept)
         return Groups(codes, np.bincount(codes, minlength=len(self.sizes)), self.examples)
+
+
+class Keys(NamedTuple):
+    """For each key: its distinct values, and each group's place among them. A lone key needs no places."""
+
+    values: list[Any]
+    places: list[np.ndarray]
+
+    def equals(self, other: "Keys") -> bool:
+        same = all(left.equals(right) for left, right in zip(self.values, other.values, strict=True))
+        return same and all(map(np.array_equal, self.places, other.places))
 
 
 def _seldom_repeat(labels: np.ndarray) -> bool:
@@ -70,11 +91,7 @@ def _of_any_type(array: Any) -> Groups:
 
 
 def _of_text(array: Any) -> Groups:
-    kernels, offsets = (
-        kernels_on("cpu", "keys"),
-        np.require(own_values(array, np.int64, 1), requirements="A"),
-    )
-    data = np.frombuffer(array.buffers()[2] or b"", np.uint8)
+    kernels, (offsets, data) = texts.kernels(), texts.offsets_and_bytes(array)
     labels, certain = kernels.fingerprints(offsets, data)
     groups = _of_labels(labels)
     if certain or kernels.match_examples(offsets, data, groups.codes, groups.examples):
@@ -84,11 +101,11 @@ def _of_text(array: Any) -> Groups:
 
 def _of_key(array: Any, *, ordered: bool = False) -> Groups:
     kind = array.type
-    if pa.types.is_dictionary(kind):  # A label may be there twice, or be null.
+    if pa.types.is_dictionary(kind):  # A label may be there twice.
         labels = pa.concat_arrays([_key(array.dictionary), pa.nulls(1, _key(array.dictionary[:0]).type)])
         indices = array.indices.fill_null(len(labels) - 1) if array.null_count else array.indices
         return _of_labels(_of_key(labels).codes.astype(np.int64).take(indices.to_numpy()))
-    if pa.types.is_large_string(kind) or pa.types.is_large_binary(kind):
+    if texts.is_text(kind):
         groups = _of_text(array)
     elif kind.id in plain_dtypes() or (pa.types.is_temporal(kind) and kind.byte_width <= 8):
         groups = _of_labels(own_values(array, f"i{kind.byte_width}"), ordered=ordered)
@@ -102,38 +119,71 @@ def _of_key(array: Any, *, ordered: bool = False) -> Groups:
 def _key(column: Any) -> Any:
     """One array, in which NaN is null and -0.0 is 0.0."""
     if pa.types.is_floating(column.type):
-        column = missing_as_null(pa.chunked_array([column]) if isinstance(column, pa.Array) else column)
+        column = missing_as_null(column)
         column = pc.add(column, pa.scalar(0, column.type))
     return one_array(column)
 
 
-def _order(array: Any) -> np.ndarray:
-    """The positions of distinct values, sorted. NumPy's sort is several times as fast as Arrow's."""
-    if array.type.id in plain_dtypes() and not array.null_count:
+def _order(array: Any) -> np.ndarray | None:
+    """The positions of distinct values, sorted, with null last; or None if they are in order."""
+    if 0 < array.null_count < len(array):
+        places, order = unpacked(array.is_null()).argsort(stable=True), _order(array.drop_null())
+        return places if order is None else np.append(places.take(order), places[len(order) :])
+    if len(array) <= 1:
+        return None
+    if array.type.id in plain_dtypes():  # NumPy's sort is several times as fast as Arrow's.
         values = array.to_numpy()
-        return np.arange(len(values)) if (values[1:] > values[:-1]).all() else values.argsort()
+        return None if (values[1:] > values[:-1]).all() else values.argsort()
+    if texts.is_text(array.type):
+        return texts.text_order(array)
     return pc.array_sort_indices(array).to_numpy().view(np.int64)
 
 
-def key_order(keys: Sequence[Any]) -> np.ndarray:
-    """The positions of distinct groups in the order of their keys, with the missing ones last."""
-    if len(keys) == 1 or not len(keys[0]):
-        return _order(keys[0])
-    ranks = []
-    for array in keys:  # Only a key's distinct values are compared.
-        groups = _of_key(array)
-        own = _order(array.take(groups.examples)).argsort()
-        ranks.append(own.astype(np.min_scalar_type(len(own))).take(groups.codes))
-    return np.lexsort(ranks[::-1])
+def in_order(keys: Keys) -> tuple[np.ndarray | None, list[Any]]:
+    """The positions of the groups in the order of their keys, unless they are in it; and the keys in it."""
+    orders = list(map(_order, keys.values))
+    if not keys.places:
+        return orders[0], keys.values if orders[0] is None else [texts.taken(keys.values[0], orders[0])]
+    ranks = [
+        (own if order is None else order.argsort().take(own)).astype(np.min_scalar_type(len(values)))
+        for values, own, order in zip(*keys, orders, strict=True)
+    ]
+    order = np.lexsort(ranks[::-1])
+    return order, [texts.taken(v, own.take(order).astype(np.int64)) for v, own in zip(*keys, strict=True)]
 
 
-def grouped_by(columns: Sequence[Any]) -> tuple[Groups, list[Any]]:
+def _distinct(column: Any) -> tuple[Groups, Any]:
+    array = _key(column)
+    groups = _of_key(array, ordered=True) if len(array) else Groups(NO_CODES, *np.empty((2, 0), int))
+    return groups, _key(decoded(texts.taken(array, groups.examples)))
+
+
+def _of_several(values: Sequence[Any], places: Sequence[np.ndarray]) -> tuple[Groups, Keys]:
+    """`places` has, for each key, each row's place among its `values`."""
+    groups = Groups(places[0], *np.empty((2, 0), int))
+    for distinct, own in zip(values[1:], places[1:], strict=True):
+        groups = (
+            _of_labels(groups.codes * np.int64(len(distinct)) + own, ordered=True) if len(own) else groups
+        )
+    return groups, Keys(list(values), [own.take(groups.examples) for own in places])
+
+
+def grouped_by(columns: Sequence[Any]) -> tuple[Groups, Keys]:
     """The groups, in any order, and their keys. The missing values of a key are equal."""
-    arrays = list(map(_key, columns))
-    if not len(arrays[0]):
-        return Groups(NO_CODES, np.empty(0, int), NO_CODES), [_key(decoded(array)) for array in arrays]
-    groups, *others = (_of_key(array, ordered=len(arrays) == 1) for array in arrays)
-    for other in others:
-        groups = _of_labels(groups.codes * np.int64(len(other.sizes)) + other.codes)
-    examples = pa.array(groups.examples)
-    return groups, [_key(decoded(array.take(examples))) for array in arrays]
+    each, values = zip(*map(_distinct, columns), strict=True)
+    if len(each) == 1:
+        return each[0], Keys(list(values), [])
+    return _of_several(values, [groups.codes for groups in each])
+
+
+def merged(a: Keys, b: Keys) -> tuple[Groups, Keys]:
+    """`grouped_by`, where the rows are the groups of `a` and then those of `b`."""
+    columns = [pa.concat_arrays(pair) for pair in zip(a.values, b.values, strict=True)]
+    if not a.places:
+        return grouped_by(columns)
+    each, values = zip(*map(_distinct, columns), strict=True)
+    places = [
+        groups.codes.take(np.concatenate([left, right + len(own)]))
+        for groups, own, left, right in zip(each, a.values, a.places, b.places, strict=True)
+    ]
+    return _of_several(values, places)

@@ -10,10 +10,20 @@ from gpudds.bsp.mapping import map_keep, shard_tasks
 from gpudds.containers.darray import DArray
 from gpudds.containers.lazy import LazyRows
 from gpudds.containers.persisting import resident
-from gpudds.containers.tables.arrow import Kinds, decoded, decoded_type, extreme, is_list, is_number, pa, pc
-from gpudds.containers.tables.rows import Held, Rows
+from gpudds.containers.tables.arrow import (
+    Kinds,
+    as_matrix,
+    decoded,
+    decoded_type,
+    extreme,
+    is_list,
+    is_number,
+    pa,
+    pc,
+    plain_dtypes,
+)
+from gpudds.containers.tables.rows import Held, Rows, coalesced
 from gpudds.containers.tables.runs import map_rows
-from gpudds.containers.tables.vectors import plain_dtypes
 from gpudds.runtime.sharded import Sharded
 from gpudds.runtime.worker import current_device
 from gpudds_kernels.arrays import CPU
@@ -85,18 +95,10 @@ class _Numbers:
         self._columns = columns or ()
         self.shape, self.on_disk = (rows.length, *row_shape), rows.on_disk
 
-    def _tensor(self, table: Any) -> np.ndarray:
-        """One call for all the columns, where a loop over them holds the GIL."""
-        batches = (table if len(table.column(0).chunks) <= 2 else table.combine_chunks()).to_batches()
-        pieces = [
-            b.to_tensor(self.dtype.kind == "f", row_major=False).to_numpy().T for b in batches if len(b)
-        ]
-        return (pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)).T
-
     def read(self, start: int, stop: int) -> np.ndarray:
         table, count = self._rows.read(self._names, start, stop), stop - start
         if self._plain and len(self._names) > 1:
-            return self._tensor(table)
+            return as_matrix(table, self.dtype)
         found = dict(zip(self._names, table.columns, strict=True))
         columns = self._columns or [_Column(self._names[0], None)]
         values = [_elements(found[column.name], column, self._first + start) for column in columns]
@@ -143,6 +145,12 @@ def _numbers(matrix: _Matrix, at_once: bool, rows: Rows, first: int) -> Any:
     if at_once and rows.length and current_device() == CPU:
         return resident(source.read(0, rows.length))
     return resident(LazyRows(source)) if at_once else LazyRows(source)
+
+
+def _are_views(sharded: Sharded, names: Sequence[str]) -> bool:
+    """Whether the shards were cut from one table that holds those columns as a matrix."""
+    whole, *others = coalesced(sharded.refs)
+    return not others and isinstance(whole, Held) and whole.vectors(names).matrix is not None
 
 
 def _first_width(name: str, rows: Rows, first: int) -> int | None:
@@ -267,7 +275,8 @@ def numeric_view(
     if not names:
         raise ValueError("an array needs at least one of the frame's columns")
     chosen, labels, columns = _shared_dtype(kinds, names), tuple(names), None
-    if chosen is None or chosen.kind != "f" or dtype is not None:
+    views = chosen is not None and dtype is None and _are_views(sharded, labels)
+    if chosen is None or dtype is not None or not (chosen.kind == "f" or views):
         shared, columns = chosen, [_described(sharded, name, kinds[name]) for name in names]
         chosen = _chosen_dtype(sharded, kinds, columns, dtype, exact)
         vector = vector and columns[0].width is None
@@ -278,7 +287,11 @@ def numeric_view(
         )
         columns = None if shared is not None and shared == chosen else columns
     matrix = _Matrix(tuple(dict.fromkeys(names)), columns, () if vector else (len(labels),), chosen)
-    shards = (map_rows if vector and exact else map_keep)(sharded, partial(_numbers, matrix, exact))
+    convert = partial(_numbers, matrix, exact)
+    if views:
+        shards = map_rows(sharded, convert, 0)
+    else:
+        shards = (map_rows if vector and exact else map_keep)(sharded, convert)
     return DArray(shards, (sum(sharded.sizes), *matrix.row_shape), chosen, names=labels)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from gpudds.containers import lazy
 from gpudds.containers.lazy import blocks, overlaps
 from gpudds.containers.tables.arrow import pa, packed
-from gpudds.containers.tables.vectors import LEAST_GATHERED_VALUES, Vectors
+from gpudds.containers.tables.vectors import LEAST_GATHERED_VALUES, Vectors, place_of
 from gpudds.runtime.caching import cached_property
 
 MASK_BLOCK = 1 << 16
@@ -56,6 +56,14 @@ class Rows(ABC):
     def cut(self, names: Sequence[str], start: int, stop: int) -> "Rows":
         return Window(self, start, stop) if self.on_disk else Held(self.read(names, start, stop))
 
+    def leads_to(self, following: "Rows") -> bool:
+        """Whether the two are neighbours in a file, and so can be read as one."""
+        return False
+
+    def lengthened(self, length: int) -> "Rows":
+        """These rows and those that they lead to, `length` in all."""
+        raise NotImplementedError
+
 
 def _from_stream(stream: Any) -> "Held":
     return Held(pa.ipc.open_stream(stream).read_all())
@@ -83,22 +91,25 @@ class Held(Rows):
         if (found := self._vectors.get(key := tuple(names))) is None:
             if len(self._vectors) >= MOST_SELECTIONS:
                 self._vectors.clear()
-            found = self._vectors[key] = Vectors(self.whole(names))
+            found = self._vectors[key] = self._located(key)
         return found
+
+    def _located(self, names: tuple[str, ...]) -> Vectors:
+        return Vectors(names, self.length, list(map(place_of, self.whole(names).columns)))
 
     def held(self, names: Sequence[str]) -> Iterator[tuple[int, "Held"]]:
         for start, stop in blocks(0, self.length, max(lazy.BLOCK_BYTES // 8, 1)):
-            yield start, self if stop - start == self.length else Held(self.read(names, start, stop))
+            yield start, self if stop - start == self.length else Piece(self, start, stop)
 
     def row_bytes(self, names: Sequence[str]) -> float:
-        return self.table.select(names).nbytes / max(self.length, 1)
+        return self.whole(names).nbytes / max(self.length, 1)
 
     def batch_rows(self, names: Sequence[str]) -> int:
         small = self.whole(names).get_total_buffer_size() <= lazy.BLOCK_BYTES  # That is quicker to find out.
         return max(self.length, 1) if small else super().batch_rows(names)
 
     def may_have_nulls(self, name: str) -> bool:
-        return self.table[name].null_count > 0
+        return self.whole([name]).column(0).null_count > 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Arrow's own pickle of a slice holds the whole table that it was cut from.
@@ -106,6 +117,24 @@ class Held(Rows):
         with pa.ipc.new_stream(sink, self.table.schema) as writer:
             writer.write_table(self.table)
         return _from_stream, (sink.getvalue(),)
+
+
+class Placed(Held):
+    """Columns that kernels have made. An Arrow table of them is made only when it is read."""
+
+    def __init__(self, vectors: Vectors) -> None:
+        self._all, self.length, self._vectors = vectors, vectors.length, {}
+
+    @cached_property
+    def table(self) -> Any:
+        return self._all.table
+
+    def read(self, names: Sequence[str], start: int, stop: int) -> Any:
+        table = self.vectors(names).table
+        return table if stop - start == self.length else table.slice(start, stop - start)
+
+    def _located(self, names: tuple[str, ...]) -> Vectors:
+        return self._all if names == tuple(self._all.names) else self._all.select(names)
 
 
 class Piece(Held):
@@ -118,6 +147,12 @@ class Piece(Held):
     @cached_property
     def table(self) -> Any:
         return self.base.table.slice(self.start, self.length)
+
+    def read(self, names: Sequence[str], start: int, stop: int) -> Any:
+        return self.base.read(names, self.start + start, self.start + stop)
+
+    def _located(self, names: tuple[str, ...]) -> Vectors:
+        return self.base.vectors(names).window(self.start, self.stop)
 
 
 def pieces_of(rows: Held, sizes: Sequence[int]) -> list[Held]:
@@ -162,6 +197,13 @@ class Window(_View):
 
     def read(self, names: Sequence[str], start: int, stop: int) -> Any:
         return self._rows.read(names, self._first + start, self._first + stop)
+
+    def leads_to(self, following: Rows) -> bool:
+        stop = self._first + self.length
+        return type(following) is Window and following._rows is self._rows and following._first == stop
+
+    def lengthened(self, length: int) -> Rows:
+        return Window(self._rows, self._first, self._first + length)
 
 
 class Masked(_View):
@@ -262,7 +304,7 @@ def filtered(names: Sequence[str], rows: Rows, mask: np.ndarray) -> Rows:
         return Masked(rows, mask)
     if rows.length * len(names) < LEAST_GATHERED_VALUES:
         return Held(rows.whole(names).filter(packed(mask)))
-    return Held(rows.vectors(names).filtered(mask))
+    return Placed(rows.vectors(names).filtered(mask))
 
 
 def renamed(old: Sequence[str], new: Sequence[str], rows: Rows, first: int) -> Rows:
@@ -275,7 +317,7 @@ def with_column(names: Sequence[str], rows: Rows, name: str, other: Rows, own_na
     """The columns `names` of `rows`, with a column of `other` added or put in place of one."""
     if not isinstance(other, Held) or (names and not isinstance(rows, Held)):
         return Beside({**{each: (rows, each) for each in names}, name: (other, own_name)})
-    column = other.table[own_name]
+    column = other.whole([own_name]).column(0)
     if not names:
         return Held(pa.Table.from_arrays([column], [name]))
     table = rows.whole(names)

@@ -24,20 +24,29 @@ MOST_VALUES_ALONE = 1 << 21
 def runs_of(sharded: Sharded, columns: int, joins: Callable[[Any, Any], bool] = adjoin) -> list[slice]:
     """Short runs of shards, each of which `joins` the next. There are no runs if no shard does.
 
-    A run stays within a worker, or, if the frame is small, within a device.
+    A run stays within a worker, or, if the frame is small, within a device. Work that reads no `columns` is
+    always small.
     """
     backend, refs, sizes, total = sharded.backend, sharded.refs, sharded.sizes, sum(sharded.sizes)
     if not backend.shares_memory or len(sizes) == 1:
         return []
-    small = total <= MOST_ROWS and total * columns <= MOST_VALUES_ALONE
+    most_rows = MOST_ROWS if columns else total
+    small = total <= most_rows and total * columns <= MOST_VALUES_ALONE
     homes = [backend.devices[owner] for owner in sharded.owners] if small else sharded.owners
     starts, rows = [0], sizes[0]
     for k in range(1, len(sizes)):
         rows += sizes[k]
-        if rows > MOST_ROWS or homes[k] != homes[k - 1] or not joins(refs[k - 1], refs[k]):
+        if rows > most_rows or homes[k] != homes[k - 1] or not joins(refs[k - 1], refs[k]):
             starts.append(k)
             rows = sizes[k]
     return [slice(*ends) for ends in pairwise([*starts, len(sizes)])] if len(starts) < len(sizes) else []
+
+
+def alone_if_small(sharded: Sharded, columns: int) -> Sharded:
+    """The same shards, all with the first worker if they are small and in this process's memory."""
+    if sum(sharded.sizes) * columns > MOST_VALUES_ALONE or not all(isinstance(r, Held) for r in sharded.refs):
+        return sharded
+    return Sharded(sharded.backend, sharded.refs, sharded.sizes, (0,) * len(sharded.sizes))
 
 
 def map_runs(
@@ -64,8 +73,8 @@ def _cut_up(function: Callable[[Any, int], Any], sizes: Sequence[int], first: in
     return pieces_of(whole, sizes) if isinstance(whole, Held) else [whole[span] for span in spans(sizes)]
 
 
-def map_rows(sharded: Sharded, function: Callable[[Any, int], Any]) -> Sharded:
+def map_rows(sharded: Sharded, function: Callable[[Any, int], Any], columns: int = 1) -> Sharded:
     """`map_keep`, for a function that makes each row of a vector or a table from that row alone."""
-    if runs := runs_of(sharded, 1):
+    if runs := runs_of(sharded, columns):
         return map_runs(sharded, runs, partial(_cut_up, function))
     return map_keep(sharded, function)

@@ -17,6 +17,7 @@ from gpudds.containers.tables.conditions import Test
 from gpudds.containers.tables.rows import (
     Held,
     Piece,
+    Placed,
     Rows,
     adjoin,
     coalesced,
@@ -28,7 +29,7 @@ from gpudds.containers.tables.rows import (
     with_column,
 )
 from gpudds.containers.tables.runs import map_rows, map_runs, runs_of
-from gpudds.containers.tables.vectors import LEAST_GATHERED_VALUES, plain_dtypes
+from gpudds.containers.tables.vectors import LEAST_GATHERED_VALUES, Vectors, places_of_matrix
 from gpudds.containers.zipping import zip_tasks
 from gpudds.runtime.backend import Backend, Task
 from gpudds.runtime.sharded import Sharded, contiguous_owners
@@ -50,14 +51,15 @@ def _kept(sharded: Sharded, tasks: list[Task]) -> Sharded:
     return replace(sharded, refs=sharded.backend.keep(_brief(sharded.backend, tasks)))
 
 
-def of_table(backend: Backend, table: Any, sizes: tuple[int, ...]) -> Sharded:
+def of_rows(backend: Backend, rows: Held, sizes: tuple[int, ...]) -> Sharded:
     owners = contiguous_owners(len(sizes), backend.workers)
-    refs = backend.put(pieces_of(Held(table), sizes), owners, resident=not backend.shares_memory)
+    refs = backend.put(pieces_of(rows, sizes), owners, resident=not backend.shares_memory)
     return Sharded(backend, refs, sizes, owners)
 
 
 def _columns(names: Sequence[str], shard: Any, first: int) -> Held:
-    return Held(arrow.pa.Table.from_arrays(arrow.matrix_columns(to_host(as_array(shard))), names))
+    matrix = to_host(as_array(shard))
+    return Placed(Vectors(names, len(matrix), places_of_matrix(matrix)))
 
 
 def _are_small(a: Any, b: Any) -> bool:
@@ -83,7 +85,14 @@ def _held(names: Sequence[str], rows: Rows, first: int) -> Held:
     return Held(rows.whole(names))
 
 
+def _held_run(names: Sequence[str], sizes: Sequence[int], first: int, shards: Any) -> list[Held]:
+    rows = shards[0] if len(shards) == 1 else shards[0].lengthened(sum(sizes))
+    return pieces_of(_held(names, rows, first), sizes)
+
+
 def persisted(sharded: Sharded, names: Sequence[str]) -> Sharded:
+    if runs := runs_of(sharded, len(names), lambda a, b: a.leads_to(b)):
+        return map_runs(sharded, runs, partial(_held_run, names))
     return _kept(sharded, shard_tasks(sharded, partial(_held, names)))
 
 
@@ -96,9 +105,10 @@ def _run(names: Sequence[str], start: int, stop: int, rows: Rows) -> Held:
 def gathered(sharded: Sharded, names: Sequence[str], start: int, stop: int) -> Any:
     """Those rows as an Arrow table. Only the shards that have some are asked."""
     runs = list(overlaps(list(accumulate(sharded.sizes)), start, stop)) or [(0, 0, 0)]
-    if len(runs) > 1 and len(joined := coalesced(sharded.refs[runs[0][0] : runs[-1][0] + 1])) == 1:
+    whole, *others = coalesced(sharded.refs[runs[0][0] : runs[-1][0] + 1])
+    if isinstance(whole, Held) and not others:
         sharded.backend.check_open()
-        return joined[0].read(names, runs[0][1], runs[0][1] + stop - start)
+        return whole.read(names, runs[0][1], runs[0][1] + stop - start)
     tasks = [Task(sharded.owners[k], partial(_run, names, a, b), (sharded.refs[k],)) for k, a, b in runs]
     return join_rows(*sharded.backend.run(_brief(sharded.backend, tasks))).whole(names)
 
@@ -121,8 +131,8 @@ def sliced(sharded: Sharded, names: Sequence[str], rows: slice) -> Sharded:
 
 
 def with_names(sharded: Sharded, old: Sequence[str], new: Sequence[str]) -> Sharded:
-    if runs_of(sharded, 1):
-        return map_rows(sharded, partial(renamed, old, new))
+    if runs_of(sharded, 0):
+        return map_rows(sharded, partial(renamed, old, new), 0)
     return _kept(sharded, shard_tasks(sharded, partial(renamed, old, new)))
 
 
@@ -168,7 +178,7 @@ def _as_one(names: Sequence[str], shards: Sequence[Held]) -> Held:
     if len(shards := coalesced(shards)) == 1:
         return shards[0]
     columns = arrow.pa.concat_tables([rows.whole(names) for rows in shards]).columns
-    joined = [arrow.one_array(c) if c.type.id in plain_dtypes() else c for c in columns]
+    joined = [arrow.one_array(c) if c.type.id in arrow.plain_dtypes() else c for c in columns]
     return Held(arrow.pa.Table.from_arrays(joined, list(names)))
 
 

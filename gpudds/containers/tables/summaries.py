@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +11,12 @@ from gpudds.bsp.mapping import map_merge
 from gpudds.containers.frames import check_columns_exist
 from gpudds.containers.grouping import grouped
 from gpudds.containers.tables import arrow
-from gpudds.containers.tables.arrow import Kinds, pa, pc
-from gpudds.containers.tables.keys import key_order
+from gpudds.containers.tables.arrow import Kinds, pa, pc, plain_dtypes
+from gpudds.containers.tables.keys import in_order
 from gpudds.containers.tables.rows import Held, chained
+from gpudds.containers.tables.runs import alone_if_small
 from gpudds.containers.tables.totals import Job, Plan, batch_totals, means, merge, shard_totals
-from gpudds.containers.tables.vectors import plain_dtypes
+from gpudds.containers.tables.vectors import Place, places_of_runs
 from gpudds.runtime.sharded import Sharded
 
 FUNCTIONS = ("size", "count", "sum", "mean", "min", "max", "var", "std")
@@ -74,9 +76,9 @@ def _totals(sharded: Sharded, kinds: Kinds, keys: Sequence[str], requests: Seque
     plan = Plan(keys, list(dict.fromkeys(job for jobs in needs for job in jobs)))
     sharded.check_current()
     names = plan.names
-    totals = map_merge(
-        grouped(sharded, len(names), chained), partial(shard_totals, plan, names), partial(merge, plan)
-    ) or batch_totals(plan, Held(pa.schema(kinds).empty_table()))
+    groups = alone_if_small(grouped(sharded, len(names), chained), plan.work)
+    totals = map_merge(groups, partial(shard_totals, plan, names), partial(merge, plan))
+    totals = totals or batch_totals(plan, Held(pa.schema(kinds).empty_table()))
     found = dict(zip(plan.jobs, totals.found, strict=True))
     return totals, [[found[job] for job in jobs] for jobs in needs]
 
@@ -111,7 +113,7 @@ def _finished(request: _Request, sizes: np.ndarray, found: Sequence[Any]) -> Any
         return _flat(means(own), own[:, 0] == 0)
     if function in ("min", "max"):
         ends = _flat(own[:, int(function == "max")], own[:, 0] > own[:, 1])
-        return ends if pa.types.is_floating(kind) else ends.cast(kind)
+        return ends if pa.types.is_floating(kind) or ends.type == kind else ends.cast(kind)
     if function in ("var", "std"):
         variances = own[:, 3] / np.maximum(own[:, 0] - 1, 1)
         return _flat(variances if function == "var" else np.sqrt(variances), own[:, 0] < 2)
@@ -142,23 +144,26 @@ def having(function: str, kinds: Kinds, skipped: Sequence[str] = ()) -> list[str
     return names
 
 
-def _in_order(order: np.ndarray, found: Any) -> Any:
+def _in_order(order: np.ndarray | None, found: Any) -> Any:
+    if order is None:
+        return found
     return found.take(order, -1) if type(found) is np.ndarray else found.take(order)
 
 
 def by_group(
     sharded: Sharded, kinds: Kinds, keys: Sequence[str], wanted: Mapping[str, Sequence[str]]
-) -> tuple[list[Any], dict[str, dict[str, Any]]]:
-    """The keys in order, and by function and column each summary that is `wanted`, as Arrow arrays."""
+) -> tuple[list[Any], dict[str, dict[str, tuple[Any, Place]]]]:
+    """The keys in order, and by function and column the type and place of each summary that is `wanted`."""
     requests = list(_requests(kinds, wanted))
     totals, found = _totals(sharded, kinds, keys, requests)
-    order = key_order(totals.keys)
+    order, key_columns = in_order(totals.keys)
     ordered = partial(_in_order, order)
     sizes, results = ordered(totals.sizes), dict[str, dict[str, Any]]()
     for request, own in zip(requests, found, strict=True):
-        columns = arrow.cut(_finished(request, sizes, list(map(ordered, own))), len(request.names))
+        values = _finished(request, sizes, list(map(ordered, own)))
+        columns = zip(repeat(values.type), places_of_runs(values, len(request.names)))
         results.setdefault(request.function, {}).update(zip(request.names, columns, strict=True))
-    return list(map(ordered, totals.keys)), results
+    return key_columns, results
 
 
 def of_whole_columns(

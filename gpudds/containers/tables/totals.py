@@ -12,7 +12,7 @@ import numpy as np
 
 from gpudds.bsp.mapping import merge_tiles
 from gpudds.containers.tables.arrow import decoded, pa, pc, unpacked
-from gpudds.containers.tables.keys import Groups, grouped_by
+from gpudds.containers.tables.keys import Groups, Keys, grouped_by, merged
 from gpudds.containers.tables.rows import Held, Rows
 from gpudds.containers.tables.vectors import Vectors, kernels
 
@@ -35,6 +35,14 @@ class Plan(NamedTuple):
     jobs: Sequence[Job]
 
     @property
+    def work(self) -> int:
+        """About how many values could be added up in the time that one row takes."""
+        values = sum(
+            len(job.names) * (16 if job.dtype is None and job.total != "count" else 1) for job in self.jobs
+        )
+        return 64 * len(self.keys) + values * (4 if self.keys else 1)
+
+    @property
     def names(self) -> list[str]:
         return list(dict.fromkeys([*self.keys, *(name for job in self.jobs for name in job.names)]))
 
@@ -42,7 +50,7 @@ class Plan(NamedTuple):
 class Totals(NamedTuple):
     """The groups' keys and sizes, and what each job has found."""
 
-    keys: list[Any]
+    keys: Keys
     sizes: np.ndarray
     found: list[Any]
 
@@ -69,12 +77,9 @@ def _range(columns: Any, groups: Groups) -> np.ndarray:
     return kernels().ranges(columns, groups.codes, groups.sizes)
 
 
-def _spread(columns: Any, groups: Groups) -> np.ndarray:
-    sums = _sums(columns, groups)
-    out = kernels().deviations(columns, groups.codes, sums[:, 0], means(sums))
-    offsets = out[:, 2] / np.maximum(out[:, 0], 1)
-    out[:, 2], out[:, 3] = offsets, np.maximum(out[:, 3] - out[:, 2] * offsets, 0)
-    return out
+def _spread(columns: Any, groups: Groups, sums: np.ndarray | None = None) -> np.ndarray:
+    sums = _sums(columns, groups) if sums is None else sums
+    return kernels().spreads(columns, groups.codes, sums[:, 0], means(sums))
 
 
 def _merge_sums(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -88,15 +93,10 @@ def _merge_ranges(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _merge_spreads(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    out = a + b
-    out[:, 1] = origins = np.where(a[:, 0] > 0, a[:, 1], b[:, 1])
-    gap, share = (b[:, 1] - origins) + (b[:, 2] - a[:, 2]), b[:, 0] / np.maximum(out[:, 0], 1)
-    out[:, 2] = a[:, 2] + gap * share
-    out[:, 3] += (gap * share) * (gap * a[:, 0])
-    return out
+    return kernels().merge_spreads(a, b)
 
 
-_OF_COLUMNS = {"sums": _sums, "range": _range, "spread": _spread}
+_OF_COLUMNS: dict[str, Callable[..., np.ndarray]] = {"sums": _sums, "range": _range, "spread": _spread}
 _MERGES: dict[str, Callable[..., np.ndarray]] = {
     "count": np.add,
     "sums": _merge_sums,
@@ -115,7 +115,7 @@ def _of_copy(total: str, dtype: np.dtype, column: Any, groups: Groups) -> np.nda
         column, groups = column.drop_null(), _present(column, groups)
     if column.type != (kind := pa.from_numpy_dtype(dtype)):
         column = column.cast(kind, safe=False)
-    values = np.require(column.to_numpy(), dtype, ["C", "A"])
+    values = np.require(column.to_numpy(zero_copy_only=False), dtype, ["C", "A"])
     columns = kernels().Columns(values[:0], np.array([values.ctypes.data]), len(values))
     return _OF_COLUMNS[total](columns, groups)
 
@@ -123,16 +123,17 @@ def _of_copy(total: str, dtype: np.dtype, column: Any, groups: Groups) -> np.nda
 def _pieces(total: str, dtype: np.dtype, vectors: Vectors, groups: Groups) -> Iterator[tuple[Any, Any]]:
     if found := vectors.in_place.get(dtype, []):
         yield found, _OF_COLUMNS[total](vectors.of_type(dtype), groups)
-    for j in set(range(len(vectors.columns))).difference(found):
-        yield [j], _of_copy(total, dtype, vectors.columns[j], groups)
+    for j in set(range(len(vectors.places))).difference(found):
+        yield [j], _of_copy(total, dtype, vectors.column(j), groups)
 
 
-def _by_kernels(total: str, dtype: np.dtype, vectors: Vectors, groups: Groups) -> np.ndarray:
-    if len(vectors.in_place.get(dtype, ())) == len(vectors.columns):
-        return _OF_COLUMNS[total](vectors.of_type(dtype), groups)
+def _by_kernels(total: str, dtype: np.dtype, vectors: Vectors, groups: Groups, *known: Any) -> np.ndarray:
+    """`known` is the sums, if a spread is wanted and they have been found."""
+    if len(vectors.in_place.get(dtype, ())) == len(vectors.places):
+        return _OF_COLUMNS[total](vectors.of_type(dtype), groups, *known)
     out = None
     for positions, piece in _pieces(total, dtype, vectors, groups):
-        out = np.empty((len(vectors.columns), *piece.shape[1:]), piece.dtype) if out is None else out
+        out = np.empty((len(vectors.places), *piece.shape[1:]), piece.dtype) if out is None else out
         out[positions] = piece
     return np.asarray(out)
 
@@ -148,51 +149,64 @@ def _by_arrow(function: str, values: Any, groups: Groups) -> Any:
     return result[f"value_{function}"].take(np.argsort(result["code"])).combine_chunks()
 
 
-def _found(job: Job, batch: Held, groups: Groups) -> Any:
+def _found(job: Job, batch: Held, groups: Groups, earlier: dict[Job, Any]) -> Any:
+    vectors = batch.vectors(job.names)
     if job.dtype is not None:
-        return _by_kernels(job.total, job.dtype, batch.vectors(job.names), groups)
-    columns = batch.vectors(job.names).columns
-    if job.total == "count":
-        return np.array([_present(column, groups).sizes for column in columns])[:, None]
-    return _by_arrow(job.total, decoded(columns[0]), groups)
+        sums = earlier.get(job._replace(total="sums")) if job.total == "spread" else None
+        return _by_kernels(job.total, job.dtype, vectors, groups, *[sums] * (sums is not None))
+    if job.total != "count":
+        return _by_arrow(job.total, decoded(vectors.column(0)), groups)
+    counts = np.empty((len(job.names), 1, len(groups.sizes)), int)
+    counts[:] = groups.sizes
+    for j in vectors.apart:
+        counts[j] = _present(vectors.column(j), groups).sizes
+    return counts
 
 
 def batch_totals(plan: Plan, batch: Held) -> Totals:
-    columns = [batch.table[name] for name in plan.keys]
-    groups, keys = grouped_by(columns) if columns else (Groups.whole(batch.length), [])
+    if plan.keys:
+        groups, keys = grouped_by(batch.whole(plan.keys).columns)
+    else:
+        groups, keys = Groups.whole(batch.length), Keys([], [])
+    found: dict[Job, Any] = {}
     with np.errstate(all="ignore"):
-        return Totals(keys, groups.sizes, [_found(job, batch, groups) for job in plan.jobs])
+        for job in plan.jobs:
+            found[job] = _found(job, batch, groups, found)
+    return Totals(keys, groups.sizes, list(found.values()))
 
 
-def _placed(job: Job, found: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """The totals at `places`, where -1 stands for a group with no rows."""
-    nothing = np.zeros((*found.shape[:2], 1), found.dtype)
+def _placed(job: Job, found: np.ndarray, codes: np.ndarray, count: int) -> np.ndarray:
+    """The totals of `count` groups, of which only those of `codes` have rows."""
+    if len(codes) == count and (codes[1:] > codes[:-1]).all():
+        return found
+    out = np.zeros((*found.shape[:2], count), found.dtype)
     if job.total == "range":
-        nothing[..., 0] = kernels().no_range(found.dtype)
-    return np.concatenate([found, nothing], axis=2).take(places, axis=2, mode="wrap")
+        out[:, 0], out[:, 1] = kernels().no_range(found.dtype)
+    kernels().scatter(found, codes, out)
+    return out
 
 
 def merge(plan: Plan, a: Totals | None, b: Totals | None) -> Totals | None:
     if a is None or b is None:
         return b if a is None else a
-    count, keys, places = len(a.sizes), a.keys, None
-    if all(left.equals(right) for left, right in zip(a.keys, b.keys, strict=True)):
+    count, keys, sides = len(a.sizes), a.keys, None
+    if a.keys.equals(b.keys):
         sizes = a.sizes + b.sizes
         groups = Groups(np.arange(2 * count, dtype=np.int32) % count, sizes, sizes)
     else:
-        groups, keys = grouped_by([pa.concat_arrays(pair) for pair in zip(a.keys, b.keys, strict=True)])
-        places, sizes = np.full((2, len(groups.sizes)), -1), np.zeros(len(groups.sizes), int)
-        for side, codes, own in zip(places, np.split(groups.codes, [count]), (a, b), strict=True):
-            side[codes] = np.arange(len(codes))
-            sizes[codes] += own.sizes
+        groups, keys = merged(a.keys, b.keys)
+        sides, sizes = (groups.codes[:count], groups.codes[count:]), np.zeros(len(groups.sizes), int)
+        sizes[sides[0]] = a.sizes
+        sizes[sides[1]] += b.sizes
     found = []
     with np.errstate(all="ignore"):
         for job, *pair in zip(plan.jobs, a.found, b.found, strict=True):
             if job.total not in _MERGES:
                 found.append(_by_arrow(job.total, pa.concat_arrays(pair), groups))
-            else:
-                pair = pair if places is None else list(map(partial(_placed, job), pair, places))
-                found.append(_MERGES[job.total](*pair))
+                continue
+            if sides:
+                pair = [_placed(job, own, codes, len(sizes)) for own, codes in zip(pair, sides, strict=True)]
+            found.append(_MERGES[job.total](*pair))
     return Totals(keys, sizes, found)
 
 

@@ -1,4 +1,4 @@
-"""Totals and gathers of a table's columns, many to a call. They are read where they lie, by address.
+"""Totals of a table's columns, many to a call. They are read where they lie, by address.
 
 A group's rows are those with its code. With no codes, all the rows are one group.
 """
@@ -6,13 +6,16 @@ A group's rows are those with its code. With no codes, all the rows are one grou
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
 from gpudds_kernels.cpu.compiler import kernel, reads, writes
+from gpudds_kernels.cpu.simd import I32, pointer, splat
 
-LANES = 64
-"""Running extremes are kept side by side, since a compiler does not vectorise a float's minimum."""
+STEP_BYTES = 128
+"""Running extremes are kept side by side in a vector of this size."""
 
 RUN = 2048
 """Sums are added in two levels, so that rounding grows slowly with the number of rows."""
@@ -31,7 +34,7 @@ _GROUPED = (reads, reads("i8"), types.int64, reads("i4"))
 
 
 @intrinsic
-def _pointer(typing: Any, like: Any, address: Any) -> Any:
+def values_at(typing: Any, like: Any, address: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.inttoptr(arguments[1], context.get_value_type(signature.return_type))
 
@@ -51,7 +54,7 @@ def _run_sum(values: Any, start: int, stop: int) -> tuple[int, float]:
 @kernel(*_GROUPED, writes("f8", 3))
 def _float_sums(like: Any, addresses: Any, rows: int, codes: Any, out: Any) -> None:
     for j in range(len(addresses)):
-        values, counts, sums = _pointer(like, addresses[j]), out[j, 0], out[j, 1]
+        values, counts, sums = values_at(like, addresses[j]), out[j, 0], out[j, 1]
         for i in range(len(codes)):
             if values[i] == values[i]:
                 sums[np.uint32(codes[i])] += values[i]
@@ -66,7 +69,7 @@ def _float_sums(like: Any, addresses: Any, rows: int, codes: Any, out: Any) -> N
 @kernel(*_GROUPED, writes("i8", 3))
 def _integer_sums(like: Any, addresses: Any, rows: int, codes: Any, out: Any) -> None:
     for j in range(len(addresses)):
-        values, lows, highs = _pointer(like, addresses[j]), out[j, 1], out[j, 2]
+        values, lows, highs = values_at(like, addresses[j]), out[j, 1], out[j, 2]
         for i in range(len(codes)):
             value = np.int64(values[i])
             if like.itemsize < 8:
@@ -98,23 +101,49 @@ def _widened(least: Any, most: Any, value: Any) -> tuple[Any, Any]:
     return value if value < least else least, value if value > most else most
 
 
+def _kept(builder: Any, operator: str, new: Any, old: Any) -> Any:
+    compare = builder.icmp_signed if isinstance(new.type.element, ir.IntType) else builder.fcmp_ordered
+    return builder.select(compare(operator, new, old), new, old)
+
+
+@intrinsic
+def _widened_by_steps(typing: Any, least: Any, most: Any, address: Any, steps: Any) -> Any:
+    """`_widened` by many values. A compiler does not vectorise a float's minimum by itself."""
+    lanes = 8 * STEP_BYTES // least.bitwidth
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        running = [cgutils.alloca_once_value(builder, splat(builder, end, lanes)) for end in arguments[:2]]
+        base = pointer(builder, arguments[2], vector := ir.VectorType(arguments[0].type, lanes))
+        with cgutils.for_range(builder, arguments[3]) as loop:
+            values = builder.load(builder.gep(base, [loop.index]), align=1)
+            for operator, slot in zip("<>", running, strict=True):
+                builder.store(_kept(builder, operator, values, builder.load(slot)), slot)
+        ends = []
+        for operator, slot in zip("<>", running, strict=True):
+            end = builder.load(slot)
+            for bit in range(lanes.bit_length() - 1):
+                partners = ir.VectorType(I32, lanes)([lane ^ (1 << bit) for lane in range(lanes)])
+                end = _kept(builder, operator, builder.shuffle_vector(end, vector(None), partners), end)
+            ends.append(builder.extract_element(end, I32(0)))
+        return context.make_tuple(builder, signature.return_type, ends)
+
+    return types.UniTuple(least, 2)(least, most, types.int64, types.int64), build
+
+
 @kernel(*_GROUPED, writes("u1", 3))
 def _ranges(like: Any, addresses: Any, rows: int, codes: Any, out: Any) -> None:
+    lanes = STEP_BYTES // like.itemsize
+    steps = (rows - len(codes)) // lanes
     for j in range(len(addresses)):
-        values = _pointer(like, addresses[j])
-        least, most = _pointer(like, out[j, 0].ctypes.data), _pointer(like, out[j, 1].ctypes.data)
+        values = values_at(like, addresses[j])
+        least, most = values_at(like, out[j, 0].ctypes.data), values_at(like, out[j, 1].ctypes.data)
         for i in range(len(codes)):
             group = np.uint32(codes[i])
             least[group], most[group] = _widened(least[group], most[group], values[i])
-        steps = (rows - len(codes)) // (4 * LANES)
-        for step in range(steps):
-            for lane in range(LANES):
-                low, high = least[lane], most[lane]
-                for k in range(4):
-                    low, high = _widened(low, high, values[(4 * step + k) * LANES + lane])
-                least[lane], most[lane] = low, high
-        for i in range(len(codes) + 4 * LANES * steps, rows):
-            least[0], most[0] = _widened(least[0], most[0], values[i])
+        low, high = _widened_by_steps(least[0], most[0], addresses[j], steps)
+        for i in range(len(codes) + lanes * steps, rows):
+            low, high = _widened(low, high, values[i])
+        least[0], most[0] = low, high
 
 
 def no_range(dtype: np.dtype) -> tuple[Any, Any]:
@@ -124,13 +153,11 @@ def no_range(dtype: np.dtype) -> tuple[Any, Any]:
 
 def ranges(columns: Columns, codes: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """(columns, 2, groups): the least and the greatest value other than NaN."""
-    whole, dtype = len(sizes) == 1, columns.like.dtype
-    out = np.empty((len(columns.addresses), 2, LANES if whole else len(sizes)), dtype)
-    out[:, 0], out[:, 1] = no_range(dtype)
-    _ranges(*columns, codes[:0] if whole else codes, out.view(np.uint8))
-    if whole:
-        out[:, 0, 0], out[:, 1, 0] = out[:, 0].min(axis=1), out[:, 1].max(axis=1)
-    return out[..., : len(sizes)]
+    out = np.empty((len(columns.addresses), 2, len(sizes)), columns.like.dtype)
+    out[:, 0], out[:, 1] = no_range(out.dtype)
+    if len(sizes):
+        _ranges(*columns, codes[:0] if len(sizes) == 1 else codes, out.view(np.uint8))
+    return out
 
 
 @register_jitable(fastmath=False)
@@ -150,7 +177,7 @@ def _run_deviations(values: Any, start: int, stop: int, origin: float) -> tuple[
 @kernel(*_GROUPED, writes("f8", 3))
 def _deviations(like: Any, addresses: Any, rows: int, codes: Any, out: Any) -> None:
     for j in range(len(addresses)):
-        values, origins, totals, squares = _pointer(like, addresses[j]), out[j, 1], out[j, 2], out[j, 3]
+        values, origins, totals, squares = values_at(like, addresses[j]), out[j, 1], out[j, 2], out[j, 3]
         for i in range(len(codes)):
             group = np.uint32(codes[i])
             deviation = _deviation(values[i], origins[group])
@@ -160,24 +187,48 @@ def _deviations(like: Any, addresses: Any, rows: int, codes: Any, out: Any) -> N
             total, square = _run_deviations(values, start, min(start + RUN, rows), origins[0])
             totals[0] += total
             squares[0] += square
+        counts = out[j, 0]
+        for group in range(len(counts)):
+            offset = totals[group] / max(counts[group], 1.0)
+            left = squares[group] - totals[group] * offset
+            totals[group], squares[group] = offset, 0.0 if left < 0 else left
 
 
-def deviations(columns: Columns, codes: np.ndarray, counts: np.ndarray, origins: np.ndarray) -> np.ndarray:
-    """(columns, 4, groups): `counts`, `origins`, and the deviations' sum and sum of squares."""
+def spreads(columns: Columns, codes: np.ndarray, counts: np.ndarray, origins: np.ndarray) -> np.ndarray:
+    """(columns, 4, groups): `counts`, `origins`, the means' offsets, and the squares about the means."""
     out = np.zeros((len(origins), 4, origins.shape[1]))
     out[:, 0], out[:, 1] = counts, origins
     _deviations(*columns, codes, out)
     return out
 
 
-@kernel(writes, reads("i8"), reads("i8"))
-def _gather(out: Any, addresses: Any, positions: Any) -> None:
-    for j in range(len(addresses)):
-        values, column = _pointer(out, addresses[j]), out[j * len(positions) :]
-        for i in range(len(positions)):
-            column[i] = values[positions[i]]
+@kernel(reads("f8", 3), reads("f8", 3), writes("f8", 3))
+def _merge_spreads(left: Any, right: Any, out: Any) -> None:
+    for j in range(len(out)):
+        a, b = left[j], right[j]
+        for group in range(out.shape[2]):
+            count, origin = a[0, group] + b[0, group], a[1, group] if a[0, group] > 0 else b[1, group]
+            gap = (b[1, group] - origin) + (b[2, group] - a[2, group])
+            shift = gap * (b[0, group] / max(count, 1.0))
+            out[j, 0, group], out[j, 1, group], out[j, 2, group] = count, origin, a[2, group] + shift
+            out[j, 3, group] = (a[3, group] + b[3, group]) + shift * (gap * a[0, group])
 
 
-def gather(columns: Columns, positions: np.ndarray, out: Any) -> None:
-    """Fill the buffer `out` with the values at `positions`, which are in range, one column after another."""
-    _gather(np.frombuffer(out, f"u{columns.like.itemsize}"), columns.addresses, positions)
+def merge_spreads(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The `spreads` of two sets of rows together."""
+    _merge_spreads(a, b, out := np.empty_like(a))
+    return out
+
+
+@kernel(lambda dtype: reads(dtype, 2), reads("i4"), types.int64, types.int64)
+def _scatter(values: Any, places: Any, address: int, count: int) -> None:
+    for j in range(len(values)):
+        out = values_at(values, address + j * count * values.itemsize)
+        for i in range(len(places)):
+            out[np.uint32(places[i])] = values[j, i]
+
+
+def scatter(values: np.ndarray, places: np.ndarray, out: np.ndarray) -> None:
+    """`out[..., places] = values`, for contiguous arrays."""
+    rows = values.view(f"u{values.itemsize}").reshape(-1, len(places))
+    _scatter(rows, places, out.ctypes.data, out.shape[-1])
