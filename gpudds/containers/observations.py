@@ -61,7 +61,7 @@ def _columns(positions: Sequence[int], shard: Any, start: int) -> Any:
     return SparseColumns(positions, shard) if is_sparse(shard) else _Columns(positions, shard, start)
 
 
-def _first_non_finite(shard: Any, first_row: int) -> tuple[int, int, float] | None:
+def first_non_finite(shard: Any, first_row: int) -> tuple[int, int, float] | None:
     for row, tile in suspect_tiles(shard, first_row):
         finite = namespace(tile).isfinite(tile)
         if not finite.all():
@@ -137,7 +137,7 @@ class Observations:
 
         `may_omit` says that the user's call has a `nan_policy`.
         """
-        if found := map_merge(self.sharded, _first_non_finite, first_found):
+        if found := map_merge(self.sharded, first_non_finite, first_found):
             row, column, value = found
             what = "a missing value (NaN)" if np.isnan(value) else f"an infinite value ({value})"
             hint = f"; {OMIT_HINT}" if may_omit and np.isnan(value) else ""

@@ -317,3 +317,15 @@ def test_links_keep_their_digits(value):
         assert_same(actual, expected, 3e-13 if link == codes.PROBIT else 2e-15)
     logs = codes.row_values(eta, means[codes.LOG], None, codes.Model(codes.GAMMA, codes.LOG), codes.SATURATED)
     assert_same(-logs, np.log(means[codes.LOG]), 1e-15)
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.parametrize("columns", [1, 3, 17])
+def test_predictions_have_the_same_bits_in_any_memory_order_and_shards(dtype, columns):
+    x, y = logistic(203, columns)
+    fit, x = gd.glm(x, y, "binomial"), x.astype(dtype)
+    expected = fit.predict(x)
+    assert_same(expected, special.expit(fit.coef[0] + x @ fit.coef[1:]), 1e-13)
+    for other in np.asfortranarray(x), x.repeat(2, axis=1)[:, ::2], gd.asarray(x, (3, 0, 13, 187)):
+        np.testing.assert_array_equal(np.asarray(fit.predict(other)), expected)
+    np.testing.assert_array_equal(fit.predict(x[::-1])[::-1], expected)

@@ -3,30 +3,30 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from operator import and_
+from math import isfinite
 from typing import Any
 
 import numpy as np
 
-from gpudds.bsp.mapping import map_merge
+from gpudds.bsp.mapping import map_keep
 from gpudds.containers.darray import Names
 from gpudds.containers.formulas import Design, Source
-from gpudds.containers.observations import Observations, observations
+from gpudds.containers.observations import Observations, first_non_finite, observations
 from gpudds.models.glm.families import Family
 from gpudds.models.glm.inputs import column_beside, total_offset
-from gpudds.models.glm.rows import brought_home, like_rows
+from gpudds.models.glm.rows import like_rows
 from gpudds.models.glm.shards import linear_predictor, offset_vector, predictor_errors, together
 from gpudds.models.reading import coarse
-from gpudds_kernels.arrays import Array, namespace
+from gpudds_kernels.arrays import Array
 from gpudds_kernels.glm_operations import MEAN, SLOPE, row_values
 
 
+class _NotFinite(ValueError):
+    """A shard of the new data has a NaN or an infinity."""
+
+
 def _item(index: int, results: tuple[Array, ...], first_row: int) -> Array:
-    return results[index + 1]
-
-
-def _all_finite(results: tuple[Array, ...], first_row: int) -> bool:
-    return bool(results[0].all())
+    return results[index]
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,25 +68,32 @@ class Predictor:
 
     def _shard(
         self, as_mean: bool, se: bool, start: int, rows: Any, x: Any, offset: Any
-    ) -> tuple[Array, ...]:
+    ) -> Array | tuple[Array, Array]:
         count, model = rows.shape[0], self.family.model
         eta = linear_predictor(x, self.origin, self.coef, offset_vector(offset, self.omit, start), count)
-        xp = namespace(eta)
+        with np.errstate(all="ignore"):
+            suspect = not (self.omit or x is None or isfinite(float(eta.sum())))
+        if suspect and first_non_finite(x, 0):
+            raise _NotFinite
         values = row_values(eta, eta, None, model, MEAN) if as_mean else eta
-        results = [xp.isfinite(eta).all(keepdims=True), values]
-        if se:
-            errors = predictor_errors(x, self.origin, self.root, count)
-            results.append(errors * abs(row_values(eta, eta, None, model, SLOPE)) if as_mean else errors)
-        return tuple(results)
+        if not se:
+            return values
+        errors = predictor_errors(x, self.origin, self.root, count)
+        return values, errors * abs(row_values(eta, eta, None, model, SLOPE)) if as_mean else errors
 
     def predict(self, new: Any, offset: Any, as_mean: bool, se: bool) -> Any:
-        tables = self._read(new, offset)
+        tables = _, x, _ = self._read(new, offset)
         # A shard needs the numbers alone, and not the formula.
-        numbers = replace(self, design=None)
-        results = together(partial(numbers._shard, as_mean, se), *(t.sharded if t else None for t in tables))
-        results = brought_home(results, new)
-        if tables[1] and not self.omit and not map_merge(results, _all_finite, and_):
-            tables[1].check_finite()
-        names = ["fit", "se"][: 1 + se]
-        vectors = tuple(like_rows(results, partial(_item, k), new, name) for k, name in enumerate(names))
-        return vectors if se else vectors[0]
+        numbers = self if self.design is None else replace(self, design=None)
+        of_shard = partial(numbers._shard, as_mean and self.family.link != "identity", se)
+        try:
+            results = together(of_shard, *(t.sharded if t else None for t in tables))
+        except _NotFinite:
+            assert x is not None
+            x.check_finite()  # It names the first such value, whichever shard found one first.
+            raise
+        if not se:
+            return like_rows(results, new, "fit")
+        return tuple(
+            like_rows(map_keep(results, partial(_item, k)), new, name) for k, name in enumerate(["fit", "se"])
+        )

@@ -1,6 +1,5 @@
 """Results with a value for each row, in the kind of the user's data."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -23,12 +22,14 @@ Fitted = tuple[Array, Array, Array | None]
 """A shard's linear predictor, response and weights."""
 
 
-def _moved(device: str, arrays: tuple[Array | None, ...], first_row: int) -> tuple[Array | None, ...]:
-    return tuple(None if values is None else to_device(values, device) for values in arrays)
+def _moved(device: str, values: Any, first_row: int) -> Any:
+    if isinstance(values, tuple):
+        return tuple(_moved(device, each, first_row) for each in values)
+    return None if values is None else to_device(values, device)
 
 
 def brought_home(sharded: Sharded, original: Any) -> Sharded:
-    """Shards that are tuples of vectors, moved to where the user's data is, unless that is sharded too."""
+    """Vectors, or tuples of them, moved to where the user's data is, unless that is sharded too."""
     if is_sharded(original):
         return sharded
     home, backend, pieces = home_device(original), sharded.backend, sharded.refs
@@ -38,9 +39,9 @@ def brought_home(sharded: Sharded, original: Any) -> Sharded:
     return Sharded(inline_backend(home), pieces, sharded.sizes, (0,) * len(pieces))
 
 
-def like_rows(sharded: Sharded, values: Callable[[Any, int], Array], original: Any, name: str) -> Any:
-    """`values` of each of the shards that `brought_home` gave, as one vector."""
-    result = map_keep(sharded, values)
+def like_rows(vectors: Sharded, original: Any, name: str) -> Any:
+    """The shards as one vector, of the kind of the user's data."""
+    result = brought_home(vectors, original)
     if is_sharded(original):
         return sharded_like(original, DArray(result, (sum(result.sizes),), np.dtype(np.float64)))
     with activated(home := home_device(original)):
@@ -75,4 +76,4 @@ class FittedRows:
     def values(self, model: Model, what: int | None, name: str) -> Any:
         """`what` is for `row_values`, or None for the linear predictor."""
         self.sharded.backend.check_open()
-        return like_rows(self.sharded, partial(_values, model, what), self.original, name)
+        return like_rows(map_keep(self.sharded, partial(_values, model, what)), self.original, name)

@@ -11,9 +11,9 @@ from numba.extending import intrinsic, register_jitable
 from gpudds_kernels.common.families import inlined, inverse_link, row_value
 from gpudds_kernels.cpu.blocks import VECTOR, _at
 from gpudds_kernels.cpu.compiler import kernel, reads, writes
-from gpudds_kernels.cpu.emitting import first_lanes, lane_sum, load, load_some
+from gpudds_kernels.cpu.emitting import gather, load, store
 from gpudds_kernels.cpu.gram import row_weights
-from gpudds_kernels.cpu.simd import F64, I64, LANES, address, multiply_add
+from gpudds_kernels.cpu.simd import F64, I64, LANES, address, multiply_add, splat
 from gpudds_kernels.glm_operations import LOG, LOGIT, MEAN, Model
 
 COLUMN_ROWS = 2048
@@ -40,34 +40,39 @@ def _packed(typing: Any, like: Any, start: Any) -> Any:
 
 
 @intrinsic
-def _centred_dot(typing: Any, like: Any, row: Any, origin: Any, coef: Any, count: Any) -> Any:
-    """`(row - origin) @ coef`, by their addresses. The row's values are adjacent, and of an array's type."""
+def _add_to_lanes(typing: Any, x: Any, row: Any, origin: Any, coef: Any, out: Any) -> Any:
+    """`_add_predictor` for LANES rows, each in a lane of its own. The last three are addresses."""
 
-    def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        _, *starts, count = arguments
-        elements = context.get_data_type(like.dtype), F64, F64
-        total = cgutils.alloca_once_value(builder, VECTOR(None))
-
-        def add(column: ir.Value, read: Any) -> None:
-            values, origin, coef = (
-                read(element, _at(builder, start, column, I64(context.get_abi_sizeof(element))))
-                for start, element in zip(starts, elements, strict=True)
+    def build(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        matrix, (row, origin, coef, out) = (
+            context.make_array(x)(context, builder, arguments[0]),
+            arguments[1:],
+        )
+        row_stride, column_stride = cgutils.unpack_tuple(builder, matrix.strides)
+        first, place = (
+            _at(builder, builder.ptrtoint(matrix.data, I64), row, row_stride),
+            _at(builder, out, row, I64(8)),
+        )
+        totals = cgutils.alloca_once_value(builder, load(builder, VECTOR, place))
+        with cgutils.for_range(builder, builder.extract_value(matrix.shape, 1)) as loop:
+            top = _at(builder, first, loop.index, column_stride)
+            places = [_at(builder, top, I64(lane), row_stride) for lane in range(LANES)]
+            values = builder.fpext(gather(builder, context.get_data_type(x.dtype), places), VECTOR)
+            middle, slope = (
+                splat(builder, load(builder, F64, _at(builder, start, loop.index, I64(8))))
+                for start in (origin, coef)
             )
-            centred = builder.fsub(builder.fpext(values, VECTOR), origin)
-            builder.store(multiply_add(builder, centred, coef, builder.load(total)), total)
+            builder.store(
+                multiply_add(builder, builder.fsub(values, middle), slope, builder.load(totals)), totals
+            )
+        store(builder, builder.load(totals), place)
 
-        last = builder.and_(builder.sub(count, I64(1)), I64(-LANES))
-        with cgutils.for_range_slice(builder, I64(0), last, I64(LANES)) as (column, _):
-            add(column, lambda element, at: load(builder, ir.VectorType(element, LANES), at))
-        mask = first_lanes(builder, builder.sub(count, last), LANES)
-        add(last, lambda element, at: load_some(builder, element, at, mask))
-        return lane_sum(builder, builder.load(total))
-
-    return types.float64(like, *[types.int64] * 4), build
+    return types.void(x, *[types.int64] * 4), build
 
 
 @register_jitable(_nrt=False, fastmath={"contract"})
 def _add_predictor(x: Any, origin: Any, coef: Any, out: Any) -> None:
+    """Each row's terms are added in the columns' order, so the bits are the same for any strides."""
     (n, p), (row_stride, column_stride) = x.shape, x.strides
     if row_stride == x.itemsize:
         for row in range(0, n, COLUMN_ROWS):
@@ -75,15 +80,12 @@ def _add_predictor(x: Any, origin: Any, coef: Any, out: Any) -> None:
                 values, middle, slope = _packed(x, address(x) + j * column_stride), origin[j], coef[j]
                 for i in range(row, min(row + COLUMN_ROWS, n)):
                     out[np.uint64(i)] += (values[i] - middle) * slope
-    elif column_stride == x.itemsize and p:
-        for i in range(n):
-            out[i] += _centred_dot(x, address(x) + i * row_stride, address(origin), address(coef), p)
-    else:
-        for i in range(n):
-            total = 0.0
-            for j in range(p):
-                total += (x[i, j] - origin[j]) * coef[j]
-            out[i] += total
+        return
+    for row in range(0, n - LANES + 1, LANES):
+        _add_to_lanes(x, row, address(origin), address(coef), address(out))
+    for i in range(n - n % LANES, n):
+        for j in range(p):
+            out[i] += (x[i, j] - origin[j]) * coef[j]
 
 
 @kernel(*FLOATS, reads("f8"), reads("f8"), writes("f8"))
