@@ -81,7 +81,8 @@ class Csr(Compressed):
         with activated(device_of(self)):
             indptr = self.indptr[start : max(start, stop) + 1]
             entries = slice(int(indptr[0]), int(indptr[-1]))
-            return Csr(self.data[entries], self.indices[entries], indptr - entries.start, self.shape[1])
+            indptr = indptr - entries.start if entries.start else indptr
+            return Csr(self.data[entries], self.indices[entries], indptr, self.shape[1])
 
     def __array__(self, *arguments: Any, **options: Any) -> NoReturn:
         raise TypeError("this operation takes dense arrays only; toarray() makes a sparse one dense")

@@ -35,12 +35,10 @@ def canonical(x: Csr) -> Csr:
     """`x` itself if each row's columns rise strictly, else a sorted copy with duplicates added up."""
     if not x.nnz:
         return x
-    if int(x.indices.view(np.uint32).max()) >= x.shape[1]:
+    most, rising = kernels_for(x.data, "sparse_layout").inspect_indices(x)
+    if most >= x.shape[1]:
         raise ValueError(f"the sparse matrix is corrupt: it has an index outside its {x.shape[1]} columns")
-    rising = namespace(x).empty(x.nnz + 1, bool)
-    namespace(x).greater(x.indices[1:], x.indices[:-1], out=rising[1:-1])
-    rising[x.indptr] = True
-    if rising.all():
+    if rising:
         return x
     matrix = x.on(CPU).copy().matrix()  # On the host, duplicates add up in a fixed order.
     matrix.has_canonical_format = matrix.has_sorted_indices = False
@@ -50,7 +48,14 @@ def canonical(x: Csr) -> Csr:
 
 def take_rows(x: Csr, rows: np.ndarray) -> Csr:
     """The rows at these positions, which must be in range, in their order."""
-    return kernels_for(x.data, "sparse_layout").take_rows(x, rows)
+    return take_stacked_rows([x], rows)
+
+
+def take_stacked_rows(pieces: Sequence[Csr], rows: np.ndarray) -> Csr:
+    """`take_rows` of `Csr.stacked(pieces)`, which have one type. The CPU copies no other row."""
+    if device_of(pieces[0]) == CPU:
+        return kernels_for(pieces[0].data, "sparse_rows").take_rows(pieces, rows)
+    return kernels_for(pieces[0].data, "sparse_layout").take_rows(Csr.stacked(pieces), rows)
 
 
 def take_columns(x: Csr, columns: np.ndarray) -> Csr:
@@ -72,8 +77,13 @@ def side_by_side(pieces: Sequence[Csr]) -> Csr:
     return Csr(woven.data, woven.indices, woven.indptr[::count].copy(), width)
 
 
-def transposed(x: Csr) -> Csr:
-    return kernels_for(x.data, "sparse_layout").transposed(x)
+def transposed(x: Csr, columns: slice = slice(None)) -> Csr:
+    """A run of the columns, as rows."""
+    return kernels_for(x.data, "sparse_layout").transposed(x, columns)
+
+
+def dense_column(x: Csr, column: int) -> Array:
+    return kernels_for(x.data, "sparse_layout").dense_column(x, column)
 
 
 def expanded(x: Csr) -> Array:
@@ -92,11 +102,9 @@ def per_entry(x: Csr, axis: int, vector: Array) -> Array:
 
 
 def without_zeros(x: Csr) -> Csr:
-    xp = namespace(x)
     if (stored := x.data.astype(bool, copy=False)).all():
         return x
-    kept = xp.flatnonzero(stored)
-    return Csr(x.data[kept], x.indices[kept], xp.searchsorted(kept, x.indptr), x.shape[1])
+    return kernels_for(x.data, "sparse_layout").marked_entries(x, stored)
 
 
 def overlaid(a: Csr, b: Csr) -> tuple[Csr, Csr]:

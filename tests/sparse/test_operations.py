@@ -1,4 +1,5 @@
 import operator
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,7 +8,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import gpudds as gd
-from gpudds.runtime import recycling, sparse_tiles
+from gpudds.containers.observations import observations
+from gpudds.runtime import sparse_tiles
 from tests.sparse.support import assert_matches, counts, examples, placed, sizes
 from tests.support import assert_same, layouts, peak_bytes
 
@@ -280,9 +282,40 @@ def test_many_small_shards_become_dense_in_their_own_layout(axis, sizes):
     assert_same(dense, matrix.toarray())
 
 
-@pytest.mark.parametrize("dtype", ["f8", "i4", "?"])
-def test_recycled_memory_is_cleared_for_a_dense_copy(monkeypatch, dtype):
-    monkeypatch.setattr(recycling, "LEAST_BYTES", 1)
-    for density in (1.0, 0.1):
-        matrix = counts(30, 7, density, dtype)
-        assert_same(gd.asarray(matrix, 2).toarray(), matrix.toarray())
+def hard_values(dtype):
+    """Every bit of a value matters, and some rows and columns are empty and some full."""
+    rng = np.random.default_rng(0)
+    dense = rng.integers(256, size=(23, 40 * np.dtype(dtype).itemsize), dtype=np.uint8).view(dtype)
+    dense[rng.random(dense.shape) < rng.choice([0, 0.5, 1], (23, 1))] = 0
+    dense[[0, -1]] = dense[:, 5] = 0
+    return dense
+
+
+@pytest.mark.parametrize("dtype", ["f8", "u8", "f4", "i1"])
+def test_rearranging_keeps_every_bit(dtype):
+    dense, shards = hard_values(dtype), (0, 4, 0, 1, 18, 0)
+    x, rows = gd.asarray(sparse.csc_array(dense), shards), [22, 3, 3, 4, 0, 11]
+    assert x.shard_sizes == shards
+    for column in (0, 5, 17, -1):
+        np.testing.assert_array_equal(x[:, column].collect(), dense[:, column])
+    np.testing.assert_array_equal(x[rows].collect().toarray(), dense[rows])
+    np.testing.assert_array_equal(x.repartition(3, axis=1).collect().toarray(), dense)
+    np.testing.assert_array_equal(gd.asarray(sparse.csr_array(dense), 7, 1).collect().toarray(), dense)
+
+
+def test_a_few_shuffled_rows_cost_no_copy_of_the_rest():
+    x = gd.asarray(matrix := counts(4000, 100, 0.5), 5)
+    assert_matches(x[[3999, 7, 2000]], matrix[[3999, 7, 2000]])
+    assert peak_bytes(lambda: x[[3999, 7, 2000]]) < matrix.data.nbytes / 10
+
+
+def test_threads_collect_a_large_matrix_into_new_memory():
+    x = gd.asarray(matrix := counts(3000, 100, 0.5), (1, 0, 1999, 1000))
+    x.collect().data[:] = 0
+    assert (x.collect() != matrix).nnz == 0
+
+
+def test_rows_stay_sparse_when_their_original_is_forgotten():
+    rows = observations(gd.asarray(counts(9, 4)), sparse=True)
+    assert replace(rows, original=None).sparse
+    assert not observations(np.eye(3)).sparse

@@ -47,10 +47,12 @@ def test_sorts_and_adds_duplicates_in_a_copy(kind, index):
     ("field", "place", "value"),
     [("indices", 0, -1), ("indices", -1, 6), ("indptr", 2, 999), ("indptr", 0, 1)],
 )
-def test_a_corrupt_matrix_is_refused(field, place, value):
+@pytest.mark.parametrize("turned", [False, True])
+def test_a_corrupt_matrix_is_refused(field, place, value, turned):
     matrix = counts(9, 6, 0.5)
+    matrix = matrix.T if turned else matrix
     getattr(matrix, field)[place] = value
-    with pytest.raises(ValueError, match="corrupt"):
+    with pytest.raises(ValueError, match=r"corrupt|pointer should start with 0"):
         gd.asarray(matrix, shards=2)
 
 

@@ -2,20 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from math import prod
 from operator import add
 from typing import Any, NoReturn
 
 import numpy as np
 
-from gpudds.bsp.mapping import map_keep, map_merge, shard_tasks
+from gpudds.bsp.mapping import map_keep, map_merge
 from gpudds.bsp.running import part_maker
 from gpudds.containers import layout
 from gpudds.containers.darray import DArray, Names, checked_axis
 from gpudds.containers.layout import Shards, shard_sizes
 from gpudds.containers.sparse import elementwise, indexing, mapping, products, reductions
 from gpudds.containers.sparse import shards as csr_shards
-from gpudds.runtime import recycling
 from gpudds.runtime.caching import cached_property
 from gpudds.runtime.in_step import InStep
 from gpudds.runtime.selection import current_backend
@@ -31,10 +29,6 @@ def would_densify(what: str) -> TypeError:
     return TypeError(f"{what} does not take a sparse DArray; toarray() makes it dense, if that fits")
 
 
-def _on_host(shard: Any, start: int) -> Csr:
-    return (shard if isinstance(shard, Csr) else as_csr(shard)).on(CPU)
-
-
 def _resident(shard: Any, start: int) -> Csr:
     return as_csr(shard)
 
@@ -48,11 +42,7 @@ def _pruned(shard: Any, start: int) -> Csr:
 
 
 def _dense(axis: int, shard: Any, start: int) -> Array:
-    stored = as_csr(shard)
-    if device_of(stored) == CPU and prod(stored.shape) * stored.dtype.itemsize >= recycling.LEAST_BYTES:
-        rows = stored.matrix().toarray(out=recycling.empty(stored.shape, stored.dtype))
-    else:
-        rows = expanded(stored)
+    rows = expanded(as_csr(shard))
     return rows.T if axis else rows
 
 
@@ -97,8 +87,7 @@ class SparseArray(DArray):
 
     def collect(self) -> Any:
         """Gather the whole matrix into a new `scipy.sparse.csr_array`."""
-        pieces = self.sharded.backend.run(shard_tasks(self.sharded, _on_host))
-        matrix = (Csr.stacked(pieces) if len(pieces) > 1 else pieces[0].copy()).matrix()
+        matrix = csr_shards.gathered(self.sharded).matrix()
         return matrix.T.tocsr() if self.axis else matrix
 
     def toarray(self) -> DArray:
@@ -247,7 +236,11 @@ def from_sparse(
     )
     if copy is False and not viewable:
         raise ValueError(f"copy=False, but placing this {type(matrix).__name__} on {backend!r} needs a copy")
+    shape, crosswise = tuple(map(int, matrix.shape)), matrix.format == ("csc", "csr")[axis]
+    if crosswise and backend.shares_memory and {device_of(matrix.data), *backend.devices} == {CPU}:
+        sharded = csr_shards.turned_by_threads(backend, matrix, shards, axis)
+        return SparseArray(sharded, shape, csr_shards.checked_dtype(matrix.dtype), axis, names)
     rows = csr_shards.local_rows(matrix, axis)
     sizes = shard_sizes(shards, len(rows), rows.nnz, backend.workers)
     sharded = csr_shards.scatter(backend, rows, sizes, copy if viewable else None, lent=copy is None)
-    return SparseArray(sharded, tuple(map(int, matrix.shape)), rows.dtype, axis, names)
+    return SparseArray(sharded, shape, rows.dtype, axis, names)

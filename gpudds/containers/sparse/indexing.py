@@ -17,9 +17,16 @@ from gpudds.containers.sparse.shards import check_width, reshard, stacked
 from gpudds.runtime.backend import Task
 from gpudds.runtime.sharded import Sharded
 from gpudds.runtime.sparse_tiles import as_csr, sparse_tiles
-from gpudds_kernels.arrays import CPU, device_of, is_cuda, to_host
+from gpudds.runtime.worker import current_device
+from gpudds_kernels.arrays import CPU, Array, device_namespace, is_cuda, to_host
 from gpudds_kernels.csr import Csr
-from gpudds_kernels.sparse_operations import expanded, take_columns, take_rows
+from gpudds_kernels.sparse_operations import (
+    dense_column,
+    expanded,
+    take_columns,
+    take_rows,
+    take_stacked_rows,
+)
 
 
 def _pair(key: Any) -> list[Any]:
@@ -104,13 +111,13 @@ def _length(shard: Csr, start: int) -> int:
 
 
 def _reordered(order: np.ndarray, *pieces: Csr) -> Csr:
-    return take_rows(stacked(*pieces), order)
+    return take_stacked_rows([as_csr(piece) for piece in pieces], order)
 
 
 def _any_rows(rows: np.ndarray, *shards: Any) -> Csr:
     """Positions in any order, in neighbouring shards. Those in files are read once."""
     if all(isinstance(shard, Csr) for shard in shards):
-        return take_rows(stacked(*shards), rows)
+        return _reordered(rows, *shards)
     distinct, order = np.unique(rows, return_inverse=True)
     starts = np.cumsum([0, *(shard.shape[0] for shard in shards[:-1])])
     shares = np.split(distinct, distinct.searchsorted(starts[1:]))
@@ -120,14 +127,17 @@ def _any_rows(rows: np.ndarray, *shards: Any) -> Csr:
 
 
 def _shuffled(sharded: Sharded, rows: np.ndarray) -> Sharded:
-    """A shard for each worker, which gets a piece from each of the others."""
+    """A shard for each worker, which gets a piece from each of the others. Threads read them in place."""
     backend, starts, runs = sharded.backend, sharded.starts, list(sharded.runs())
     sizes, takes, orders = layout.shard_sizes(len(runs), len(rows), 0, backend.workers), [], []
     owners = tuple(owner for owner, _ in runs)
-    if backend.shares_memory and all(isinstance(s, Csr) and device_of(s) == CPU for s in sharded.refs):
-        whole = backend.keep([Task(owners[0], stacked, sharded.refs)])  # Every thread can read it in place.
+    if (
+        backend.shares_memory
+        and set(backend.devices) == {CPU}
+        and all(isinstance(s, Csr) for s in sharded.refs)
+    ):
         shares = zip(owners, layout.spans(sizes), strict=True)
-        tasks = [Task(owner, partial(_any_rows, rows[span]), whole) for owner, span in shares]
+        tasks = [Task(owner, partial(_any_rows, rows[span]), sharded.refs) for owner, span in shares]
         return Sharded(backend, backend.keep(tasks), sizes, owners)
     for span in layout.spans(sizes):
         wanted, order, first = rows[span], np.empty(span.stop - span.start, np.int64), 0
@@ -193,6 +203,12 @@ def _one_row(sharded: Sharded, row: int) -> np.ndarray:
     )[0]
 
 
+def _dense_column(column: int, shard: Any) -> Array:
+    pieces = [dense_column(tile, column) for _, tile in sparse_tiles(shard)]
+    xp = device_namespace(current_device())
+    return pieces[0] if len(pieces) == 1 else xp.concatenate([xp.empty(0, shard.dtype), *pieces])
+
+
 def select(x: Any, key: Any) -> Any:
     """`x[key]`. An integer picks one row or column, which comes back as a dense vector."""
     x.sharded.check_current()
@@ -211,6 +227,9 @@ def select(x: Any, key: Any) -> Any:
     if ndims[along] == 0 and whole[across]:
         return _one_row(x.sharded, int(positions[along][0]))
     sharded, width = x.sharded if whole[along] else _rows(x.sharded, positions[along]), x.shape[across]
+    if ndims[across] == 0 and ndims[along] != 0:
+        vectors = mapping.zip_keep(partial(_dense_column, int(positions[across][0])), sharded)
+        return DArray(vectors, (sum(sharded.sizes),), x.dtype)
     if not whole[across]:
         positions[across] = columns = _listed(positions[across])
         check_width(width := len(columns))
@@ -221,4 +240,4 @@ def select(x: Any, key: Any) -> Any:
     if ndims[along] == 0:
         vector = block.collect().toarray().reshape(-1)
         return vector[0] if ndims[across] == 0 else vector
-    return block.max(axis=across) if ndims[across] == 0 else block
+    return block

@@ -18,7 +18,7 @@ from gpudds.runtime.worker import current_device
 from gpudds.summaries import sparse as summaries
 from gpudds_kernels.arrays import Array, device_namespace, to_host
 from gpudds_kernels.csr import Csr
-from gpudds_kernels.sparse_operations import spread
+from gpudds_kernels.sparse_operations import spread, wide_type
 
 Finish = Callable[[Array], Array]
 
@@ -94,18 +94,30 @@ def _divided(divisor: float, root: bool, values: Array) -> Array:
     return (values / divisor) ** 0.5 if root else values / divisor
 
 
+def _tile_sum(dtype: np.dtype, tile: Csr) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return to_host(tile.data.sum(dtype=dtype))
+
+
+def _sums(x: DArray, axis: int | None, dtype: np.dtype, keepdims: bool, finish: Finish = _unchanged) -> Any:
+    if axis is not None:
+        return _fold(x, summaries.sums(dtype), axis, dtype, keepdims, finish)
+    found = merge_all_tiles(x.sharded, partial(_tile_sum, wide_type(dtype)), np.add)
+    return _small(0 if found is None else found, finish, dtype, None, keepdims)
+
+
 def total(x: DArray, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     """The sums along `axis`, added up in 64 bits whatever the type."""
     dtype = np.zeros(1, x.dtype).sum(dtype=dtype).dtype
     if dtype.kind not in "iuf":
         raise TypeError(f"dtype must be an integer or floating-point type, not {dtype}")
-    return _fold(x, summaries.sums(dtype), _checked(x, axis)[0], dtype, keepdims)
+    return _sums(x, _checked(x, axis)[0], dtype, keepdims)
 
 
 def mean(x: DArray, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     """The means along `axis`, computed in float64."""
     (axis, n), dtype = _checked(x, axis), _float_type(x, dtype)
-    return _fold(x, summaries.sums(dtype), axis, dtype, keepdims, partial(_divided, np.float64(n), False))
+    return _sums(x, axis, dtype, keepdims, partial(_divided, np.float64(n), False))
 
 
 def count_nonzero(x: DArray, axis: Any = None, *, keepdims: bool = False) -> Any:

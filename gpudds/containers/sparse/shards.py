@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from gpudds.bsp.mapping import map_keep
+from gpudds.bsp.mapping import map_keep, shard_tasks
 from gpudds.containers import layout
 from gpudds.runtime.backend import Backend, Task
 from gpudds.runtime.in_step import read_only
 from gpudds.runtime.sharded import Sharded, contiguous_owners
 from gpudds.runtime.sparse_tiles import as_csr
 from gpudds.runtime.worker import current_device
-from gpudds_kernels.arrays import KERNEL_DTYPES, activated, device_of, is_cuda
+from gpudds_kernels.arrays import CPU, KERNEL_DTYPES, activated, device_of, is_cuda
 from gpudds_kernels.csr import MOST_COLUMNS, Csr
 from gpudds_kernels.sparse_operations import canonical, side_by_side, transposed, viewed
 
@@ -35,12 +36,16 @@ def check_width(columns: int) -> None:
         raise ValueError(f"a sparse shard can have at most {MOST_COLUMNS} columns, not {columns}")
 
 
-def local_rows(matrix: Any, axis: int = 0) -> Csr:
-    """A sparse matrix's rows, or with `axis=1` its columns, as far as possible with no copy."""
+def _check(matrix: Any, axis: int) -> None:
     if len(matrix.shape) != 2:
         raise ValueError(f"a sparse array must have two dimensions, not the shape {matrix.shape}")
     checked_dtype(matrix.dtype)
     check_width(matrix.shape[1 - axis])
+
+
+def local_rows(matrix: Any, axis: int = 0) -> Csr:
+    """A sparse matrix's rows, or with `axis=1` its columns, as far as possible with no copy."""
+    _check(matrix, axis)
     with activated(device_of(getattr(matrix, "data", None))):
         oriented = matrix.T if axis else matrix
         if oriented.format != "csc":
@@ -62,7 +67,55 @@ def scatter(
 
     Rows that are only `lent` for one call can be sent again if a worker is lost.
     """
-    return map_keep(layout.scatter(backend, rows, sizes, 0, resident=not lent), partial(placed, copy))
+    resident = not (lent or backend.shares_memory)
+    return map_keep(layout.scatter(backend, rows, sizes, 0, resident=resident), partial(placed, copy))
+
+
+def turned_by_threads(backend: Backend, matrix: Any, shards: layout.Shards, axis: int) -> Sharded:
+    """Shards of a SciPy matrix that is compressed along the other axis. Each worker reads its own part."""
+    _check(matrix, axis)
+    across = canonical(viewed(matrix if axis else matrix.T))
+    wanted = layout.planned(backend, layout.shard_sizes(shards, across.shape[1], across.nnz, backend.workers))
+    owners, runs = zip(*wanted.runs(), strict=True)
+    sizes = tuple(sum(wanted.sizes[run]) for run in runs)
+    tasks = [
+        Task(o, partial(transposed, across, span), ())
+        for o, span in zip(owners, layout.spans(sizes), strict=True)
+    ]
+    made = Sharded(backend, backend.keep(tasks), sizes, owners)
+    return made if sizes == wanted.sizes else reshard(made, wanted.sizes)
+
+
+def _write(whole: Csr, row: int, entry: int, piece: Csr) -> None:
+    entries = slice(entry, entry + piece.nnz)
+    whole.data[entries], whole.indices[entries] = piece.data, piece.indices
+    np.add(piece.indptr[1:], entry, out=whole.indptr[row + 1 : row + 1 + len(piece)])
+
+
+def _on_host(shard: Any, start: int) -> Csr:
+    return (shard if isinstance(shard, Csr) else as_csr(shard)).on(CPU)
+
+
+def gathered(sharded: Sharded) -> Csr:
+    """All the rows, in new memory on the host. Threads share the copying."""
+    backend, pieces = sharded.backend, sharded.refs
+    backend.check_open()
+    if not (backend.shares_memory and all(isinstance(s, Csr) and device_of(s) == CPU for s in pieces)):
+        pieces = backend.run(shard_tasks(sharded, _on_host))
+    *entries, nnz = accumulate((piece.nnz for piece in pieces), initial=0)
+    arrays = (
+        np.empty(nnz, pieces[0].dtype),
+        np.empty(nnz, np.int32),
+        np.zeros(sum(sharded.sizes) + 1, np.int64),
+    )
+    whole = Csr(*arrays, pieces[0].shape[1])
+    places = zip(sharded.owners, sharded.starts, entries, pieces, strict=True)
+    if backend.shares_memory and not layout.is_small(whole.data.nbytes):
+        backend.run([Task(owner, partial(_write, whole, *where), ()) for owner, *where in places])
+    else:
+        for _, *where in places:
+            _write(whole, *where)
+    return whole
 
 
 def stacked(*shards: Any) -> Csr:

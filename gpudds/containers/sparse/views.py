@@ -58,7 +58,7 @@ class DenseByColumns:
     """A run of a shard's columns, kept sparse. `[:, columns]` gives a few of them as a dense array."""
 
     def __init__(self, columns: slice, shard: Any) -> None:
-        self._turned = transposed(take_columns(as_csr(shard), np.arange(columns.start, columns.stop)))
+        self._turned = transposed(as_csr(shard), columns)
         self.shape = self._turned.shape[::-1]
 
     def __len__(self) -> int:

@@ -28,6 +28,18 @@ def entry_rows(x: Csr) -> Array:
     return runs_of(x.indptr, x.nnz)
 
 
+def inspect_indices(x: Csr) -> tuple[int, bool]:
+    rising = cupy.empty(x.nnz + 1, bool)
+    cupy.greater(x.indices[1:], x.indices[:-1], out=rising[1:-1])
+    rising[x.indptr] = True
+    return int(x.indices.view(np.uint32).max()), bool(rising.all())
+
+
+def marked_entries(x: Csr, marks: Array) -> Csr:
+    kept = cupy.flatnonzero(marks)
+    return Csr(x.data[kept], x.indices[kept], cupy.searchsorted(kept, x.indptr), x.shape[1])
+
+
 def take_rows(x: Csr, rows: np.ndarray) -> Csr:
     chosen = cupy.asarray(rows, np.int64)
     starts = x.indptr[chosen]
@@ -52,7 +64,10 @@ def by_columns(x: Csr) -> tuple[Array, Array]:
     return order, cupy.searchsorted(x.indices[order], cupy.arange(x.shape[1] + 1, dtype=np.int32))
 
 
-def transposed(x: Csr) -> Csr:
+def transposed(x: Csr, columns: slice = slice(None)) -> Csr:
+    first, stop, _ = columns.indices(x.shape[1])
+    if stop - first < x.shape[1]:
+        x = take_columns(x, np.arange(first, stop))
     order, indptr = by_columns(x)
     return Csr(x.data[order], entry_rows(x)[order].astype(np.int32), indptr, len(x))
 
@@ -60,6 +75,12 @@ def transposed(x: Csr) -> Csr:
 def expanded(x: Csr) -> Array:
     dense = cupy.zeros(x.shape, x.dtype)
     dense[entry_rows(x), x.indices] = x.data
+    return dense
+
+
+def dense_column(x: Csr, column: int) -> Array:
+    dense, entries = cupy.zeros(len(x), x.dtype), cupy.flatnonzero(x.indices == column)
+    dense[cupy.searchsorted(x.indptr, entries, side="right") - 1] = x.data[entries]
     return dense
 
 
