@@ -1,7 +1,16 @@
-"""Each sketch, from its updates to its query, beside DataSketches, NumPy, pandas and a `Counter`."""
+"""Each sketch, from its updates to its query, beside DataSketches, NumPy, pandas and a `Counter`.
 
+Pipelines run beside a plain loop and a thread pool, and `task_graph` beside Python's own profiler.
+"""
+
+import cProfile
+import pstats
+import time
+import zlib
 from collections import Counter
-from functools import cache, partial
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -192,3 +201,104 @@ def test_max_frequency(sweep, form):
         shards=shards,
     )
     np.testing.assert_allclose([value for _, value in found], expected)
+
+
+def _fetched(item):
+    time.sleep(0.001)
+    return item
+
+
+def _unpacked(packed):
+    return np.frombuffer(zlib.decompress(packed)).reshape(-1, 17)
+
+
+def _compressed(rows):
+    return np.log1p(rows * rows)
+
+
+def _ranked(rows):
+    return np.sort(rows, axis=0)
+
+
+def _parsed(line):
+    return line.split(",")
+
+
+def _summed(fields):
+    return sum(map(float, fields))
+
+
+@cache
+def _packets(count, rows):
+    return [zlib.compress(np.random.default_rng(0).standard_normal((rows, 17)).round(1).tobytes(), 1)] * count
+
+
+class Program(NamedTuple):
+    source: Any
+    steps: list
+    sketched: bool = False
+    """Whether the last step's results go into a `Moments`."""
+
+
+ARRAY_STEPS = [_unpacked, _compressed, _ranked]
+PROGRAMS = {
+    "tiny": Program(partial(_packets, 5, 60), ARRAY_STEPS),
+    "usual": Program(partial(_packets, 20, 3000), ARRAY_STEPS),
+    "ten times": Program(partial(_packets, 200, 3000), ARRAY_STEPS),
+    "100 rows an item": Program(partial(_packets, 600, 100), ARRAY_STEPS),
+    "into a sketch": Program(partial(_packets, 20, 3000), ARRAY_STEPS, sketched=True),
+    "100 rows an item into a sketch": Program(partial(_packets, 600, 100), ARRAY_STEPS, sketched=True),
+    "waiting for input": Program(partial(_packets, 20, 3000), [_fetched, *ARRAY_STEPS]),
+    "lines of text": Program(lambda: [f"{k},{k % 7},0.5" for k in range(5000)], [_parsed, _summed]),
+}
+
+
+def _through(steps, item):
+    return reduce(lambda value, step: step(value), steps, item)
+
+
+def _outcome(program, mapper):
+    results = mapper(partial(_through, program.steps), program.source())
+    return fed(gd.stream.Moments(), results).mean if program.sketched else list(results)
+
+
+def _pooled(program):
+    """These steps keep no state, so a pool may take any item at any time. A pipeline does not assume that."""
+    with ThreadPoolExecutor(len(program.steps)) as pool:
+        return _outcome(program, pool.map)
+
+
+def _piped(program):
+    if not program.sketched:
+        return gd.stream.Pipeline(program.steps).run(program.source())
+    gd.stream.Pipeline([*program.steps, sketch := gd.stream.Moments()]).run(program.source())
+    return sketch.mean
+
+
+@pytest.mark.parametrize("form", PROGRAMS)
+def test_pipeline(sweep, form):
+    program = PROGRAMS[form]
+    peers = partial(_outcome, program, map), partial(_pooled, program)
+    found, expected, _ = sweep("Pipeline.run", form, partial(_piped, program), *peers)
+    np.testing.assert_array_equal(found, expected)
+
+
+def _profiled(function, source):
+    """It finds the calls and their times, but not the data that passes between them."""
+    with cProfile.Profile() as profile:
+        for item in source:
+            function(item)
+    return {name for _, _, name in pstats.Stats(profile).stats}
+
+
+@pytest.mark.parametrize("form", [form for form, program in PROGRAMS.items() if not program.sketched])
+def test_task_graph(sweep, form):
+    steps, source = PROGRAMS[form].steps, PROGRAMS[form].source()
+
+    def handle(item):
+        for step in steps:
+            item = step(item)
+
+    calls = partial(gd.stream.task_graph, handle, source), partial(_profiled, handle, source)
+    graph, names = sweep("task_graph", form, *calls)
+    assert {step.__name__ for step in steps} <= names & {node.name for node in graph.nodes}

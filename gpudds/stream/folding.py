@@ -80,6 +80,7 @@ def _data_edges(
     items: Sequence[Item], owners: dict[Call, Function], *, carried: bool
 ) -> set[tuple[Any, Any]]:
     """An edge that only a shared object suggests must show on every item that both ends were watched on."""
+    items = [item for item in items if item.flows or any(call.watched for call in item.root.callees.values())]
     seen = [
         {
             (owners[flow.maker], owners[flow.receiver], flow.doubtful)

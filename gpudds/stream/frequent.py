@@ -23,6 +23,7 @@ from gpudds.stream.items import (
     stored_items,
 )
 from gpudds.stream.sketch import option
+from gpudds_kernels.streams import Words
 
 LEAST_CAPACITY = 1 << 12
 
@@ -68,16 +69,17 @@ def _merge(capacity: int, a: _Counts, b: _Counts) -> _Counts:
     return _trimmed(capacity, _Counts(items, least, most, error, a.count + b.count))
 
 
-def _shard_counts(capacity: int, shard: Any, first_row: int) -> _Counts:
-    def of_tile(tile: Any) -> _Counts:
-        pick, counts = counted(tile)
-        kept = _trimmed(capacity, _Counts(np.arange(len(counts)), counts, counts, 0, len(tile)))
-        return kept._replace(items=pick(kept.items))
+def _tile_counts(capacity: int, tile: Any) -> _Counts:
+    pick, counts = counted(tile)
+    kept = _trimmed(capacity, _Counts(np.arange(len(counts)), counts, counts, 0, len(tile)))
+    return kept._replace(items=pick(kept.items))
 
+
+def _shard_counts(capacity: int, shard: Any, first_row: int) -> _Counts:
     length = len(shard) if isinstance(shard, list) else shard.shape[0]
     # Codes are counted so quickly that merges would take most of the time.
     tiles = item_tiles(shard, 0, length, _tile_items(capacity) * (8 if is_categorical(shard) else 1))
-    return reduce(partial(_merge, capacity), map(of_tile, tiles), _Counts())
+    return reduce(partial(_merge, capacity), map(partial(_tile_counts, capacity), tiles), _Counts())
 
 
 class FrequentItems(ItemSketch[_Counts]):
@@ -98,13 +100,16 @@ class FrequentItems(ItemSketch[_Counts]):
         super().__init__(_Counts(), k=k, capacity=capacity)
 
     def _patience(self, state: _Counts) -> int:
-        return _tile_items(self.capacity)
+        return _tile_items(self._options["capacity"])
 
     def _added(self, state: _Counts, batch: Any) -> _Counts:
         summarise, merge = partial(_shard_counts, self.capacity), partial(_merge, self.capacity)
         return merge(
             state, map_merge(item_shards(batch, split_text=not is_categorical(batch)), summarise, merge)
         )
+
+    def _with_text(self, state: _Counts, text: str) -> _Counts:
+        return _merge(self.capacity, state, _tile_counts(self.capacity, Words(text)))
 
     def _merged(self, state: _Counts, other: _Counts) -> _Counts:
         return _merge(self.capacity, state, other)

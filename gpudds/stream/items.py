@@ -5,9 +5,9 @@ Items are kept as int64, as uint64, or as objects: strings, or integers that fit
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import partial, reduce
+from dataclasses import dataclass
+from functools import partial
 from itertools import count
-from operator import iadd
 from typing import Any, TypeVar
 
 import numpy as np
@@ -29,7 +29,7 @@ from gpudds.runtime.tiles import as_array
 from gpudds.runtime.worker import check_cancelled
 from gpudds.stream.sketch import Sketch
 from gpudds_kernels.arrays import activated, device_of, is_array, is_cuda, namespace, to_host
-from gpudds_kernels.streams import numbered, numbered_words
+from gpudds_kernels.streams import Words, numbered, numbered_words
 
 S = TypeVar("S")
 
@@ -159,7 +159,11 @@ def _picked_words(words: Any, firsts: np.ndarray, places: Any) -> np.ndarray:
 
 
 def _picked_labels(distinct: Any, places: Any) -> np.ndarray:
-    return checked(np.asarray(distinct[places], object))
+    labels, in_arrow = (
+        np.asarray(distinct[places], object),
+        getattr(distinct.dtype, "storage", "") == "pyarrow",
+    )
+    return labels if in_arrow and is_text(labels) else checked(labels)  # Arrow's are all plain strings.
 
 
 def _numbered_objects(items: Any) -> tuple[Pick, np.ndarray]:
@@ -174,8 +178,18 @@ def _numbered_objects(items: Any) -> tuple[Pick, np.ndarray]:
     return checked(_objects(firsts)).__getitem__, codes[first_of]
 
 
+def _categories(column: Any) -> tuple[Pick, np.ndarray, np.ndarray]:
+    """The categories that occur, how often each does, and a mask of them among all."""
+    counts = np.bincount(column.array.codes)
+    chosen = np.flatnonzero(present := counts > 0)
+    return lambda places: _picked_labels(column.array.categories, chosen[places]), counts[chosen], present
+
+
 def _numbered_column(column: Any) -> tuple[Pick, np.ndarray]:
     """A pandas column. Only one of Python objects can mix types."""
+    if is_categorical(column) and not column.hasnans:
+        pick, _, present = _categories(column)
+        return pick, (present.cumsum() - 1).take(column.array.codes)
     codes, distinct = column.factorize()
     if len(codes) and codes.min() < 0:
         raise _refusal([column.iloc[codes.argmin()], None])
@@ -184,18 +198,30 @@ def _numbered_column(column: Any) -> tuple[Pick, np.ndarray]:
     return pick(slice(None)).__getitem__ if mixed else pick, codes
 
 
+def _after(known: np.ndarray, distinct: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`encoded`, for checked items that are all different."""
+    if not len(known):
+        return distinct, np.arange(len(distinct))
+    if not (is_text(known) and is_text(distinct)):
+        return encoded(distinct, known)
+    places = _numbered_objects(known.tolist() + distinct.tolist())[1][len(known) :]
+    return np.concatenate([known, distinct[places >= len(known)]]), places
+
+
 def encoded(tile: Any, known: np.ndarray = NO_ITEMS) -> tuple[np.ndarray, np.ndarray]:
     """The distinct `known` items followed by the tile's others, and each element's place among them."""
     if hasattr(tile, "iloc"):
         pick, codes = _numbered_column(tile)
-        items, places = encoded(pick(slice(None)), known)
+        items, places = _after(known, pick(slice(None)))
         return items, places[codes]
     if not isinstance(tile, list):
         tile = tile.tolist() if tile.dtype.kind in "OUT" else checked(to_host(tile))
     both = known.tolist() + tile if isinstance(tile, list) else joined([known, tile])
     if isinstance(both, list) or both.dtype == object:
         pick, codes = _numbered_objects(both)
-        items = pick(slice(None))
+        items = (
+            np.concatenate([known, pick(slice(len(known), None))]) if is_text(known) else pick(slice(None))
+        )
     else:
         items, codes = numbered(both.view(np.int64))
         items = items.view(both.dtype)
@@ -211,9 +237,10 @@ def is_categorical(items: Any) -> bool:
 def counted(tile: Any) -> tuple[Pick, np.ndarray]:
     """A tile's distinct items, and how often each occurs, on the host."""
     if is_categorical(tile) and not tile.hasnans:
-        counts = np.bincount(tile.array.codes)
-        present = np.flatnonzero(counts)
-        return lambda places: _picked_labels(tile.array.categories, present[places]), counts[present]
+        return _categories(tile)[:2]
+    if isinstance(tile, Words):
+        firsts, codes = tile.numbered()
+        return lambda places: _objects(tile.at(firsts[places])), np.bincount(codes)
     if hasattr(tile, "iloc"):
         pick, codes = _numbered_column(tile)
     elif isinstance(tile, list) or tile.dtype.kind in "OUT":
@@ -250,29 +277,45 @@ class Top(list[tuple[Any, Any]]):
         self.exact = exact
 
 
-def _words(batch: Any) -> list[str] | None:
-    """A copy of the batch, if it is all strings. Joining them is the quickest test."""
-    words = batch.tolist() if isinstance(batch, np.ndarray) else list(batch)
+@dataclass(slots=True)
+class _Text:
+    """A small batch of strings, joined by NULs while they are in the cache."""
+
+    text: str
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+
+def _as_text(batch: Any) -> _Text | None:
+    """None unless the items are all strings, and hold no NUL."""
     try:
-        "".join(words)
+        text = "\0".join(batch.tolist() if isinstance(batch, np.ndarray) else batch)
     except TypeError:
         return None
-    return words
+    return _Text(text, len(batch)) if text.count("\0") == max(len(batch) - 1, 0) else None
 
 
 class ItemSketch(Sketch[S]):
     """A sketch of items. Its state has `some_items`, which show whether they are strings."""
 
     def _small(self, state: Any, batch: Any) -> Any:
-        local = isinstance(batch, list | tuple) or (type(batch) is np.ndarray and batch.ndim == 1)
+        vector = type(batch) is np.ndarray and batch.ndim == 1
+        local = vector or isinstance(batch, list | tuple)
         if not (local and state.count and len(batch) < self._patience(state) // 16):
             return None
         if is_text(state.some_items):
-            return _words(batch)
-        items = _local(batch)
+            return _as_text(batch)
+        items = batch if vector else _local(batch)
         items = checked(_objects(items) if isinstance(items, list) else items)
         return None if is_text(items) else items.copy()
 
+    def _with_text(self, state: S, text: str) -> S:
+        """After the strings that NULs part in `text`."""
+        return self._added(state, text.split("\0"))
+
     def _settled_with(self, state: S, batches: list[Any]) -> S:
-        words = isinstance(batches[0], list)
-        return self._added(state, reduce(iadd, batches, []) if words else joined(batches))
+        if isinstance(batches[0], _Text):
+            return self._with_text(state, "\0".join([batch.text for batch in batches]))
+        return self._added(state, joined(batches))

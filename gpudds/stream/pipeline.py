@@ -1,6 +1,7 @@
 """Steps that run as concurrent stages."""
 
 import threading
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -11,7 +12,7 @@ from gpudds.runtime.errors import GpuddsError
 from gpudds.runtime.in_step import InStep
 from gpudds.runtime.selection import current_backend
 from gpudds.stream.balancing import Stage
-from gpudds.stream.runs import Run, SerialRun, Step
+from gpudds.stream.runs import Run, SerialRun, Sink, Step
 from gpudds.stream.sketch import Sketch
 
 
@@ -64,12 +65,14 @@ class Pipeline:
         return steps if stages is None else min(checked_integer("stages", stages, 1), steps), checked
 
     @contextmanager
-    def _running(self, source: Iterator[Any], stages: int, costs: list[float] | None) -> Iterator[Run]:
+    def _running(
+        self, source: Iterator[Any], stages: int, costs: list[float] | None, sink: Sink | None = None
+    ) -> Iterator[Run]:
         if not self._busy.acquire(blocking=False):
             raise GpuddsError("this pipeline is already running")
         try:
             kind = SerialRun if isinstance(current_backend(), InStep) else Run
-            run = self._run = kind(self._steps, self.capacity, stages, costs)
+            run = self._run = kind(self._steps, self.capacity, stages, costs, sink)
             run.start(source)
             try:
                 yield run
@@ -88,12 +91,11 @@ class Pipeline:
         a buffer. If one of them raises, earlier items finish, and then that error is raised. Inside `gd.spmd`
         the steps run in turn in the calling thread.
         """
-        results = []
-        with self._running(iter(source), *self._planned(stages, costs)) as run:
+        results: deque[Any] = deque(maxlen=None if self._steps[-1].sketch is None else 0)
+        with self._running(iter(source), *self._planned(stages, costs), results.append) as run:
             while parcel := run.next():
-                if self._steps[-1].sketch is None:
-                    results.append(parcel.value)
-        return results
+                results.append(parcel.value)
+        return list(results)
 
     def stream(
         self, source: Iterable[Any], stages: int | None = None, *, costs: Sequence[float] | None = None

@@ -26,6 +26,9 @@ STOP_SECONDS = 1.0
 """How long a stopped run waits for the item that the source is working on."""
 
 
+Sink = Callable[[Any], None]
+
+
 @dataclass(frozen=True)
 class Step:
     name: str
@@ -33,7 +36,7 @@ class Step:
     sketch: Sketch[Any] | None
 
 
-@dataclass
+@dataclass(slots=True)
 class Parcel:
     """An item on its way, with each sketch as it was just after the item."""
 
@@ -120,12 +123,20 @@ def _thread(name: str, work: Callable[..., None], *arguments: Any) -> threading.
 
 
 class Run:
-    """An error travels down the queues like an item, so the items before it finish, as in a plain loop."""
+    """An error travels down the queues like an item, so the items before it finish, as in a plain loop.
+
+    The last stage gives its results to any `sink`, which spares the caller a wake-up for each.
+    """
 
     def __init__(
-        self, steps: Sequence[Step], capacity: int, stages: int, costs: Sequence[float] | None
+        self,
+        steps: Sequence[Step],
+        capacity: int,
+        stages: int,
+        costs: Sequence[float] | None,
+        sink: Sink | None,
     ) -> None:
-        self._steps, self._capacity, self._wanted = steps, capacity, stages
+        self._steps, self._capacity, self._wanted, self._sink = steps, capacity, stages, sink
         self._queues, self._threads = [_Queue(capacity)], list[threading.Thread]()
         self._costs = [1.0] * len(steps) if costs is None and stages in (1, len(steps)) else costs
         self._times: list[list[float]] = []
@@ -164,6 +175,9 @@ class Run:
                 timer.apply(message)
                 if number == len(self.timers) - 1:
                     self.latest = message.number + 1, message.sketches
+                    if self._sink:
+                        self._sink(message.value)
+                        continue
                 elif message.value is not given:
                     check(message.value)
                 out.wait_for_room()
@@ -182,7 +196,7 @@ class Run:
             self._threads.append(_thread(f"gpudds-stage-{number}", self._work, number))
 
     def next(self) -> Parcel | None:
-        """The next finished item, or None at the end."""
+        """The next finished item that has not gone to the sink, or None at the end."""
         if self._costs is not None and not self._threads:
             self._start_stages(self._costs)
         message = self._queues[-1].get()

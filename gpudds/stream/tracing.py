@@ -33,7 +33,7 @@ class Function(NamedTuple):
     identity: int
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Call:
     """All of one item's calls of a function by one caller."""
 
@@ -134,7 +134,7 @@ class Tracer:
         name = _name(code) if code else getattr(inner, "__name__", type(inner).__name__)
         self._root = Function(name, code.co_filename if code else "", code.co_firstlineno if code else 0, 0)
         self.items: list[Item] = []
-        self._kinds: dict[int, tuple[int, CodeType]] = {}
+        self._kinds: dict[int, tuple[int, Function, CodeType]] = {}
         self._watched: Counter[Function] = Counter()
         self._returned: _Makers = {}
         self._changed: _Makers = {}
@@ -177,22 +177,20 @@ class Tracer:
 
     def _enter(self, frame: FrameType) -> None:
         code, top = frame.f_code, self._stack[-1]
-        if id(code) not in self._kinds:
-            self._kinds[id(code)] = self._kind(code), code
-        kind = self._kinds[id(code)][0]
+        if (identity := id(code)) not in self._kinds:
+            function = Function(_name(code), code.co_filename, code.co_firstlineno, identity)
+            self._kinds[identity] = self._kind(code), function, code
+        kind, function, _ = self._kinds[identity]
         # Whatever gpudds calls, and a function's calls of itself, are part of the call that is open.
-        if (
-            kind == _HIDDEN
-            or top.leaf
-            or any(each.call.function.identity == id(code) for each in self._stack)
-        ):
+        if kind == _HIDDEN or top.leaf:
             return
+        for each in self._stack:
+            if each.call.function.identity == identity:
+                return
         if kind == _LEAF and frame.f_back and frame.f_back.f_code.co_filename.startswith(_PACKAGE):
             return
-        name = _name(code)
         if code.co_varnames[:1] == ("self",) and "self" in frame.f_locals:
-            name = f"{type(frame.f_locals['self']).__name__}.{code.co_name}"
-        function = Function(name, code.co_filename, code.co_firstlineno, id(code))
+            function = function._replace(name=f"{type(frame.f_locals['self']).__name__}.{code.co_name}")
         call, before = self._callee(top.call, function), None
         if call.count == 1 and top.call.watched and self._watched[function] < WATCHED_CALLS:
             self._watched[function] += 1
@@ -265,7 +263,7 @@ def _many_calls(count: int) -> None:
         _nothing()
 
 
-def _measured_bias(calls: int = 200) -> float:
+def _measured_bias(calls: int = 50) -> float:
     def extra() -> float:
         start = perf_counter()
         _many_calls(calls)

@@ -18,15 +18,32 @@ def numbered(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return _numbered(kernels_on("cpu", "hulls").number_items, len(values), values)
 
 
+class Words:
+    """The strings that NULs part in `text`, as bytes in one buffer."""
+
+    def __init__(self, text: str) -> None:
+        padding = 16
+        self._bytes = text.encode("utf-8", "surrogatepass") + bytes(padding)
+        self._ends = np.flatnonzero(np.frombuffer(self._bytes, np.uint8)[: 1 - padding] == 0)
+
+    def __len__(self) -> int:
+        return len(self._ends)
+
+    def at(self, places: np.ndarray) -> list[str]:
+        starts = np.where(places, self._ends[places - 1] + 1, 0)
+        spans = zip(starts.tolist(), self._ends[places].tolist(), strict=True)
+        return [self._bytes[start:stop].decode("utf-8", "surrogatepass") for start, stop in spans]
+
+    def numbered(self) -> tuple[np.ndarray, np.ndarray]:
+        """As `numbered`, with the place of each distinct string's first occurrence."""
+        by_eights = np.frombuffer(self._bytes, np.uint64, len(self._bytes) // 8)
+        return _numbered(kernels_on("cpu", "hulls").number_words, len(self), by_eights, self._ends)
+
+
 def numbered_words(words: Sequence[str]) -> tuple[np.ndarray, np.ndarray] | None:
-    """`numbered`, with the place of each distinct string's first occurrence. None if one holds a NUL."""
-    text, padding = "\0".join(words).encode("utf-8", "surrogatepass"), 16
-    padded = np.frombuffer(text + bytes(padding), np.uint8)
-    ends = np.flatnonzero(padded[: len(text) + 1] == 0)
-    if len(ends) != len(words):
-        return None
-    by_eights = padded[: len(padded) // 8 * 8].view(np.uint64)
-    return _numbered(kernels_on("cpu", "hulls").number_words, len(ends), by_eights, ends)
+    """`Words.numbered`, or None if a string holds a NUL."""
+    packed = Words("\0".join(words))
+    return packed.numbered() if len(packed) == len(words) else None
 
 
 def counts_from_here(codes: np.ndarray, distinct: int) -> tuple[np.ndarray, np.ndarray]:
@@ -43,8 +60,8 @@ def lower_hulls(
 
     Point j is (starts[j], -counts[j]), with the starts rising, and every hull ends at (end, 0).
     """
-    corners = np.empty(len(codes), bool)
-    kernels_on("cpu", "hulls").mark_corners(
-        codes, starts, counts, end, np.full(distinct, len(codes)), corners
-    )
-    return np.flatnonzero(corners)
+    kernels, places = kernels_on("cpu", "hulls"), np.empty(len(codes), np.int64)
+    places = places[: kernels.find_records(codes, starts, counts, end, np.zeros(distinct), places)]
+    corners, tops = np.empty(len(places), bool), np.full(distinct, len(places))
+    kernels.mark_corners(codes.take(places), starts.take(places), counts.take(places), end, tops, corners)
+    return places.compress(corners)

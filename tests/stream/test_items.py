@@ -214,3 +214,19 @@ def test_errors_name_the_cause(sketch, batch, error, message):
     with pytest.raises(error, match=message):
         sketch.update(batch)
     assert sketch.top() == []
+
+
+@given(st.lists(st.lists(st.text("aé\0\ud800", max_size=2), max_size=5), max_size=6))
+def test_small_batches_of_any_text(batches):
+    batches = [["a", ""], *batches]
+    items = [item for batch in batches for item in batch]
+    assert_reads(batches, items)
+
+
+@pytest.mark.parametrize("dtype", ["string", "category"])
+def test_a_column_must_be_of_the_earlier_items_kind(dtype):
+    pandas = pytest.importorskip("pandas")
+    words = pandas.Series(["a", "b"] * 3, dtype=dtype)
+    for first, second in [(words, pandas.Series([1, 2] * 3, dtype="category")), (range(6), words)]:
+        with pytest.raises(TypeError, match="all integers or all strings"):
+            MaxFrequency(2).update(first).update(second)

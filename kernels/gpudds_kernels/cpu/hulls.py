@@ -74,6 +74,18 @@ def count_backwards(codes: Any, counts: Any, totals: Any) -> None:
         counts[np.uint64(i)] = totals[code]
 
 
+@kernel(reads("i8"), reads("i8"), reads("i8"), types.int64, writes("f8"), writes("i8"))
+def find_records(codes: Any, starts: Any, counts: Any, end: int, best: Any, places: Any) -> int:
+    """A corner's frequency is above those of its code's earlier points. This test of that needs no branch."""
+    found = 0
+    for i in range(len(codes)):
+        code, frequency = np.uint64(codes[i]), counts[i] / (end - starts[i])
+        places[np.uint64(found)] = i
+        found += frequency >= best[code] * (1 - 1e-15)  # So that no rounding can lose one.
+        best[code] = max(best[code], frequency)
+    return found
+
+
 @register_jitable(forceinline=True)
 def _product_at_least(a: int, b: int, c: int, d: int) -> bool:
     """Whether a b >= c d, exactly, though a long stream's products overflow."""
