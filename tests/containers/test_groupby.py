@@ -2,7 +2,7 @@
 
 import datetime
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from decimal import Decimal
 
 import numpy as np
@@ -126,13 +126,13 @@ def test_sums_may_leave_64_bits_on_the_way():
         gd.dframe({"v": np.array([2**63] * 2, np.uint64)}).sum()
 
 
-def test_texts_with_equal_fingerprints_stay_apart(monkeypatch):
-    def colliding(offsets, data):
-        return np.zeros(len(offsets) - 1, np.int64), False
-
-    monkeypatch.setattr(texts.kernels(), "fingerprints", colliding)
-    for labels in (["eight 88", "eight 89"], ["eight 88", "eight 888"]):
-        assert gd.dframe({"k": labels}).groupby("k").size().to_arrow()["k"].to_pylist() == labels
+def test_thousands_of_similar_texts_stay_apart(monkeypatch):
+    monkeypatch.undo()
+    labels = [
+        f"{k:08}{'x' * (k % 3 * 8)}" if k % 2 else f"{k:x>17}" for k in RNG.integers(12_000, size=20_000)
+    ]
+    found = gd.dframe({"k": labels}, 1).groupby("k").size().to_arrow()
+    assert list(zip(*found.to_pydict().values(), strict=True)) == sorted(Counter(labels).items())
 
 
 @pytest.mark.parametrize("arrange", [np.sort, np.unique, np.asarray, lambda k: np.roll(np.unique(k), 9)])

@@ -86,19 +86,6 @@ def _of_labels(labels: np.ndarray, *, ordered: bool = False) -> Groups:
     return Groups(*kernels_on("cpu", "keys").tally(labels, least, most - least + 1))
 
 
-def _of_any_type(array: Any) -> Groups:
-    return _of_labels(pc.dictionary_encode(array, null_encoding="encode").indices.to_numpy())
-
-
-def _of_text(array: Any) -> Groups:
-    kernels, (offsets, data) = texts.kernels(), texts.offsets_and_bytes(array)
-    labels, certain = kernels.fingerprints(offsets, data)
-    groups = _of_labels(labels)
-    if certain or kernels.match_examples(offsets, data, groups.codes, groups.examples):
-        return groups
-    return _of_any_type(array)
-
-
 def _of_key(array: Any, *, ordered: bool = False) -> Groups:
     kind = array.type
     if pa.types.is_dictionary(kind):  # A label may be there twice.
@@ -106,11 +93,11 @@ def _of_key(array: Any, *, ordered: bool = False) -> Groups:
         indices = array.indices.fill_null(len(labels) - 1) if array.null_count else array.indices
         return _of_labels(_of_key(labels).codes.astype(np.int64).take(indices.to_numpy()))
     if texts.is_text(kind):
-        groups = _of_text(array)
+        groups = Groups(*texts.kernels().tally(*texts.offsets_and_bytes(array)))
     elif kind.id in plain_dtypes() or (pa.types.is_temporal(kind) and kind.byte_width <= 8):
         groups = _of_labels(own_values(array, f"i{kind.byte_width}"), ordered=ordered)
     else:
-        return _of_any_type(array)
+        return _of_labels(pc.dictionary_encode(array, null_encoding="encode").indices.to_numpy())
     if not array.null_count:
         return groups
     return _of_labels((groups.codes + 1) * unpacked(array.is_valid()))

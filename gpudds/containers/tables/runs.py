@@ -42,7 +42,7 @@ def runs_of(sharded: Sharded, columns: int, joins: Callable[[Any, Any], bool] = 
     return [slice(*ends) for ends in pairwise([*starts, len(sizes)])] if len(starts) < len(sizes) else []
 
 
-def alone_if_small(sharded: Sharded, columns: int) -> Sharded:
+def alone_if_small(sharded: Sharded, columns: float) -> Sharded:
     """The same shards, all with the first worker if they are small and in this process's memory."""
     if sum(sharded.sizes) * columns > MOST_VALUES_ALONE or not all(isinstance(r, Held) for r in sharded.refs):
         return sharded

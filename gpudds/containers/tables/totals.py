@@ -29,17 +29,21 @@ class Job(NamedTuple):
     names: tuple[str, ...]
     dtype: np.dtype | None
 
+    @property
+    def work(self) -> float:
+        if self.dtype is None:
+            return 1 if self.total == "count" else 16
+        return len(self.names) * self.dtype.itemsize / 8
+
 
 class Plan(NamedTuple):
     keys: Sequence[str]
     jobs: Sequence[Job]
 
     @property
-    def work(self) -> int:
-        """About how many values could be added up in the time that one row takes."""
-        values = sum(
-            len(job.names) * (16 if job.dtype is None and job.total != "count" else 1) for job in self.jobs
-        )
+    def work(self) -> float:
+        """About how many float64 values could be added up in the time that one row takes."""
+        values = sum(job.work for job in self.jobs)
         return 64 * len(self.keys) + values * (4 if self.keys else 1)
 
     @property

@@ -17,6 +17,9 @@ from gpudds_kernels.cpu.simd import I64, address, pointer
 MOVED_BYTES = 32
 """Texts are copied this many bytes at a time, so most need no loop. The next one overwrites the excess."""
 
+_ODD = 0x2545F4914F6CDD1D
+_ADDRESS, _LENGTH, _TAIL, _ROW, _SIZE = range(5)
+
 
 @intrinsic
 def _load(typing: Any, place: Any) -> Any:
@@ -36,37 +39,65 @@ def _tail(base: int, stop: int, count: int) -> Any:
     return np.int64((word >> np.uint64(8)) >> np.uint64(56 - 8 * count)) | (count << 56)
 
 
-@kernel(reads("i8"), reads("u1"), writes("i8"))
-def _fingerprints(offsets: Any, data: Any, out: Any) -> int:
-    base, longest = address(data), 0
-    for i in range(len(out)):
-        start, stop, mixed = offsets[i], offsets[i + 1], 0
-        longest = max(longest, stop - start)
-        while start + 8 <= stop:
-            mixed = (mixed + _load(base + start) + 1) * 0x2545F4914F6CDD1D
-            mixed, start = mixed ^ np.int64(np.uint64(mixed) >> np.uint64(29)), start + 8
-        out[i] = mixed + _tail(base, stop, stop - start)
-    return longest
-
-
-def fingerprints(offsets: np.ndarray, data: np.ndarray) -> tuple[np.ndarray, bool]:
-    """An int64 for each text, and whether it is certain that different texts have different ones."""
-    out = np.empty(len(offsets) - 1, np.int64)
-    return out, _fingerprints(offsets, data, out) < 8
-
-
-@kernel(reads("i8"), reads("u1"), reads("i4"), reads("i8"))
-def match_examples(offsets: Any, data: Any, codes: Any, examples: Any) -> bool:
-    """Whether texts of equal fingerprints are equal. With equal whole words, so are their tails."""
-    base, differ = address(data), 0
-    for i in range(len(codes)):
-        example = np.uint64(examples[np.uint32(codes[i])])
-        start, other, length = offsets[i], offsets[example], offsets[i + 1] - offsets[i]
-        if length != offsets[example + np.uint64(1)] - other:
-            return False
-        for k in range(0, length - 7, 8):
-            differ |= _load(base + start + k) ^ _load(base + other + k)
+@register_jitable(forceinline=True)
+def _same_words(first: int, second: int, length: int) -> bool:
+    """Whether the texts at two addresses are equal up to their tails."""
+    differ, k = 0, 0
+    while k + 8 <= length and not differ:
+        differ, k = _load(first + k) ^ _load(second + k), k + 8
     return differ == 0
+
+
+@register_jitable(forceinline=True)
+def _slot(first: int, length: int, tail: int, slots: int) -> Any:
+    mixed, k = tail, 0
+    while k + 8 <= length:
+        mixed = (mixed ^ np.int64(np.uint64(mixed) >> np.uint64(29))) * _ODD + _load(first + k)
+        k += 8
+    for _ in range(2):
+        mixed = (mixed ^ np.int64(np.uint64(mixed) >> np.uint64(32))) * _ODD
+    return np.uint64((mixed >> 28) & (slots - 1))
+
+
+@kernel(reads("i8"), reads("u1"), writes("i4"), writes("u4"), writes("i8", 2), types.int64, types.int64)
+def _encode(offsets: Any, data: Any, codes: Any, table: Any, groups: Any, row: int, found: int) -> Any:
+    """Go on from `row` until `groups` is full. `table` starts empty, and takes each group's code plus one."""
+    base, one, last = address(data), np.uint64(1), np.uint64(len(table) - 1)
+    for code in range(found):
+        slot = _slot(groups[code, _ADDRESS], groups[code, _LENGTH], groups[code, _TAIL], len(table))
+        while table[slot]:
+            slot = (slot + one) & last
+        table[slot] = code + 1
+    while row < len(codes) and found < len(groups):
+        start, stop = offsets[np.uint64(row)], offsets[np.uint64(row) + one]
+        first, length = base + start, stop - start
+        tail = _tail(base, stop, length & 7)
+        slot = _slot(first, length, tail, len(table))
+        while table[slot]:
+            own = np.uint64(table[slot]) - one
+            alike = (groups[own, _TAIL] == tail) & (groups[own, _LENGTH] == length)
+            if alike and _same_words(first, groups[own, _ADDRESS], length):
+                break
+            slot = (slot + one) & last
+        else:
+            own, found = np.uint64(found), found + 1
+            groups[own, _ADDRESS], groups[own, _LENGTH], groups[own, _TAIL] = first, length, tail
+            table[slot], groups[own, _ROW], groups[own, _SIZE] = found, row, 0
+        groups[own, _SIZE] += 1
+        codes[np.uint64(row)], row = own, row + 1
+    return row, found
+
+
+def tally(offsets: np.ndarray, data: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each text's code, and each group's size and first row."""
+    codes, groups, row, found = np.empty(len(offsets) - 1, np.int32), np.empty((0, 5), int), 0, 0
+    while row < len(codes):
+        room = min(max(8 * found, 1024), len(codes))
+        earlier, groups = groups, np.empty((room, 5), int)
+        groups[:found] = earlier
+        table = np.zeros(4 << (room - 1).bit_length(), np.uint32)
+        row, found = _encode(offsets, data, codes, table, groups, row, found)
+    return codes, groups[:found, _SIZE].copy(), groups[:found, _ROW].copy()
 
 
 @kernel(reads("i8"), reads("u1"), reads("u1"), writes("?"))
@@ -77,8 +108,7 @@ def _mark_equal(offsets: Any, data: Any, padded: Any, out: Any) -> None:
         start, stop = offsets[i], offsets[i + 1]
         same = (stop - start == length) & (_tail(base, stop, length & 7) == tail)
         if length >= 8 and same:
-            for k in range(0, length - 7, 8):
-                same &= _load(base + start + k) == _load(other + k)
+            same = _same_words(base + start, other, length)
         out[i] |= same
 
 
