@@ -1,4 +1,4 @@
-"""To and from Arrow, which is imported only once a frame is used."""
+"""Arrow's types, and other libraries' tables as Arrow's. It is imported only once a frame is used."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpudds.containers.frames import as_table, is_frame, is_one_block, is_pandas, is_plain, pandas_columns
+from gpudds.containers.frames import as_table, is_frame, is_one_block, is_pandas, is_plain
 from gpudds.runtime.errors import require
 from gpudds_kernels.arrays import is_cuda, to_host
 
@@ -114,11 +114,6 @@ def decoded(column: Any) -> Any:
 def plain_dtypes() -> dict[int, np.dtype]:
     """By the id of an Arrow type, the NumPy type that has the same bytes."""
     return {pa.from_numpy_dtype(dtype).id: dtype for dtype in map(np.dtype, "bhiqBHIQfd")}
-
-
-@cache
-def _whole_ids() -> set[int]:
-    return {pa.from_numpy_dtype(code).id for code in "?bhiqBHIQ"}
 
 
 @cache
@@ -308,42 +303,6 @@ def to_table(data: Any) -> tuple[Any, str]:
     if all(field.nullable and field.type.id in simple for field in schema):
         return table, library
     return _plain_table(table), library
-
-
-def _as_matrix(table: Any, kinds: Kinds) -> np.ndarray | None:
-    """A copy, if all columns are integers or floats of one type, and no integer is missing."""
-    if len(ids := {kind.id for kind in kinds.values()}) > 1 or (dtype := plain_dtypes().get(*ids)) is None:
-        return None
-    if dtype.kind != "f" and any(column.null_count for column in table.columns):
-        return None
-    return as_matrix(table, dtype)
-
-
-def as_matrix(table: Any, dtype: np.dtype) -> np.ndarray:
-    """Some rows of columns that all hold `dtype`. It takes one call, where a loop would hold the GIL."""
-    batches = (table if table.column(0).num_chunks <= 2 else table.combine_chunks()).to_batches()
-    pieces = [b.to_tensor(dtype.kind == "f", row_major=False).to_numpy().T for b in batches if len(b)]
-    return (pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)).T
-
-
-def from_table(table: Any, library: str, kinds: Kinds | None = None) -> Any:
-    """`kinds` saves looking into the table's schema."""
-    if library == "pyarrow":
-        return table
-    if library == "polars":
-        return require("polars", "dev").from_arrow(table)
-    pandas, kinds = require("pandas", "io"), kinds or kinds_of(table.schema)
-    small = len(table) * len(kinds) < LEAST_THREADED_VALUES
-    # Arrow's own conversion is slow for each column.
-    if small and len(table) and (values := _as_matrix(table, kinds)) is not None:
-        return pandas.DataFrame(values, columns=pandas_columns(tuple(kinds)), copy=False)
-    frame = table.to_pandas(use_threads=not small)
-    for name, kind in kinds.items():
-        # By default these would become floats, which cannot hold 64-bit ids.
-        if kind.id in _whole_ids() and (column := table[name]).null_count:
-            nullable = pandas.array(np.empty(0, kind.to_pandas_dtype())).dtype
-            frame[name] = nullable.__from_arrow__(column)
-    return frame
 
 
 def missing_as_null(column: Any) -> Any:

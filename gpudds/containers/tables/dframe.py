@@ -17,6 +17,7 @@ from gpudds.containers.pieces import HasParts, recut
 from gpudds.containers.tables import arrow, conditions, groupby, numbers, summaries
 from gpudds.containers.tables import shards as row_shards
 from gpudds.containers.tables.arrow import Kinds, pa, pc
+from gpudds.containers.tables.exports import from_table
 from gpudds.containers.tables.rows import Held, Rows, cut_rows, join_rows
 from gpudds.runtime.arguments import checked_integer
 from gpudds.runtime.caching import cached_property
@@ -167,11 +168,11 @@ class DFrame(HasParts, Distributed):
         return row_shards.gathered(self.sharded, self.names, 0, len(self))
 
     def to_pandas(self) -> Any:
-        return arrow.from_table(self.to_arrow(), "pandas", self._kinds)
+        return from_table(self.to_arrow(), "pandas", self._kinds)
 
     def collect(self) -> Any:
         """Gather the whole frame into a table of the library that it came from, or else of pandas."""
-        return arrow.from_table(self.to_arrow(), self.library, self._kinds)
+        return from_table(self.to_arrow(), self.library, self._kinds)
 
     def head(self, n: int = 5) -> Any:
         """The first rows, as `collect` gives them."""
@@ -183,7 +184,7 @@ class DFrame(HasParts, Distributed):
     def _collected(self, start: int, stop: int) -> Any:
         self.sharded.check_current()
         table = row_shards.gathered(self.sharded, self.names, start, stop)
-        return arrow.from_table(table, self.library, self._kinds)
+        return from_table(table, self.library, self._kinds)
 
     def numeric_view(self, columns: Sequence[Any] | None = None) -> DArray:
         """Columns as the algorithms read them: converted a tile at a time, and rounded as need be."""
@@ -215,7 +216,7 @@ class DFrame(HasParts, Distributed):
 
     def describe(self) -> Any:
         """A table with a row for each column: its type, count, missing, mean, std, min and max."""
-        return arrow.from_table(summaries.describe(self.sharded, self._kinds), self.library)
+        return from_table(summaries.describe(self.sharded, self._kinds), self.library)
 
     def _each(self, function: str) -> dict[str, Any]:
         wanted = {function: summaries.having(function, self._kinds)}
@@ -325,7 +326,7 @@ def dframe(table: Any, shards: Shards = None) -> DFrame:
 
 def _joined(schema: Any, library: str, shards: Sequence[Rows]) -> Any:
     tables = [rows.whole(schema.names) for rows in shards] or [schema.empty_table()]
-    return arrow.from_table(pa.concat_tables(tables), library)
+    return from_table(pa.concat_tables(tables), library)
 
 
 @part_maker.register

@@ -12,7 +12,6 @@ from gpudds.containers.lazy import LazyRows
 from gpudds.containers.persisting import resident
 from gpudds.containers.tables.arrow import (
     Kinds,
-    as_matrix,
     decoded,
     decoded_type,
     extreme,
@@ -22,6 +21,7 @@ from gpudds.containers.tables.arrow import (
     pc,
     plain_dtypes,
 )
+from gpudds.containers.tables.exports import as_matrix
 from gpudds.containers.tables.rows import Held, Rows, coalesced
 from gpudds.containers.tables.runs import map_rows
 from gpudds.runtime.sharded import Sharded
