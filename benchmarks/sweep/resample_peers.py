@@ -158,23 +158,106 @@ def scrambled(series, statistic, count):
     )
 
 
-def from_survival_curves(cases, statistic, count):
-    """For times with no ties."""
+def importance_in_triples(x, count):
+    """With the likelihood ratios. A few rows are left over, so some strata have four."""
+    codes, n = labels(len(x), rows=3), len(x)
+    order, sizes = np.argsort(codes), np.bincount(codes)
+    p, firsts = (
+        (chances(n) / np.bincount(codes, chances(n))[codes])[order],
+        (sizes.cumsum() - sizes).repeat(sizes),
+    )
+    both, sizes = (
+        np.column_stack([column(x)[order] / n, -np.log(sizes.repeat(sizes) * p)]),
+        sizes.repeat(sizes),
+    )
+    ends = p.cumsum() - codes[order]
+    limits = [
+        np.where(k + 1 < sizes, ends.take(firsts + k, mode="clip"), 1.0) for k in range(sizes.max() - 1)
+    ]
+
+    def sums(rng, shape):
+        u = rng.random(shape)
+        return np.ones(n) @ both.take(firsts + sum(u >= limit for limit in limits), axis=0)
+
+    return _batched(sums, n, count)[:, 0]
+
+
+def _survival_curves(cases):
+    """For times with no ties: the sorted cases, and the distribution functions of failure and censoring."""
     (times, failed), n = cases[cases[:, 0].argsort()].T, len(cases)
-    curves = [1 - np.cumprod(1 - ended / np.arange(n, 0, -1)) for ended in (failed, 1 - failed)]
-    ends = np.append(times, np.inf), np.append(times, times[-1])
+    return (
+        times,
+        failed == 1,
+        [1 - np.cumprod(1 - ended / np.arange(n, 0, -1)) for ended in (failed, 1 - failed)],
+    )
+
+
+def _observed(failure, censoring):
+    return np.column_stack([np.minimum(failure, censoring), failure <= censoring])
+
+
+def from_survival_curves(cases, statistic, count):
+    times, _, curves = _survival_curves(cases)
+    laws = [*zip((np.append(times, np.inf), np.append(times, times[-1])), curves, strict=True)]
+    return looped(
+        lambda rng: statistic(_observed(*(t[c.searchsorted(rng.random(len(c)))] for t, c in laws))), count
+    )
+
+
+def given_censoring(cases, statistic, count):
+    times, failed, (of_failure, of_censoring) = _survival_curves(cases)
+    failures, censorings, passed = np.append(times, np.inf), np.append(times, times[-1]), of_censoring[failed]
 
     def replicate(rng):
-        failure, censoring = (t[c.searchsorted(rng.random(n))] for t, c in zip(ends, curves, strict=True))
-        return statistic(np.column_stack([np.minimum(failure, censoring), failure <= censoring]))
+        censoring = times.copy()
+        censoring[failed] = censorings[
+            of_censoring.searchsorted(passed + (1 - passed) * rng.random(len(passed)))
+        ]
+        return statistic(_observed(failures[of_failure.searchsorted(rng.random(len(times)))], censoring))
 
     return looped(replicate, count)
+
+
+def weird(cases, statistic, count):
+    cases = cases[cases[:, 0].argsort()]
+    failed = cases[:, 1] == 1
+    censored, failures, at_risk = cases[~failed], cases[failed], np.arange(len(cases), 0, -1)[failed]
+    shares = 1 / at_risk
+    return looped(
+        lambda rng: statistic(
+            np.concatenate([censored, failures.repeat(rng.binomial(at_risk, shares), axis=0)])
+        ),
+        count,
+    )
+
+
+def after_boot(t, n, draws, levels):
+    """The centred quantiles of the replicates that lack each row. `draws(r)` makes replicate r's again."""
+    order, absent = np.argsort(t), np.ones((len(t), n), bool)
+    for flags, r in zip(absent, order, strict=True):
+        flags[draws(r)] = False
+    found, step = [], max(8 * BATCH_VALUES // len(t), 1)
+    for first in range(0, n, step):
+        flags = np.ascontiguousarray(absent[:, first : first + step].T)
+        values, counts = np.tile(t[order], len(flags)).take(np.flatnonzero(flags)), flags.sum(axis=1)
+        starts, ranks = counts.cumsum() - counts, np.outer(counts - 1, levels)
+        low, high = (values[starts[:, None] + end(ranks).astype(int)] for end in (np.floor, np.ceil))
+        found.append(low + (high - low) * (ranks % 1) - (np.add.reduceat(values, starts) / counts)[:, None])
+    return np.concatenate(found)
 
 
 def means_without_each(x):
     x = float64(x)
     mean = x.mean(axis=0)
     return mean, (mean - x) / (len(x) - 1)
+
+
+def variances_without_each(x):
+    x, n = float64(x), len(x)
+    squares = x - x.mean(axis=0)
+    squares *= squares
+    variances = squares.sum(axis=0) / (n - 1)
+    return variances, (variances - n / (n - 1) * squares) / (n - 2)
 
 
 def medians_without_each(x):

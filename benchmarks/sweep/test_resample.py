@@ -117,6 +117,9 @@ OF_A_FEW_COLUMNS = {
     "boot, strata of 3": Job(_boot(gd.stats.mean(0), strata=_triples), partial(peers.stratified, _triples)),
     "boot, clusters of 10": Job(_boot(gd.stats.mean(0), cluster=_tens), partial(peers.clustered, _tens)),
     "boot, importance": Job(_boot(gd.stats.mean(0), importance=peers.chances), peers.importance),
+    "boot, importance in strata of 3": Job(
+        _boot(gd.stats.mean(0), importance=peers.chances, strata=_triples), peers.importance_in_triples
+    ),
     "boot, balanced": Job(_scheme("balanced"), peers.balanced),
     "boot, antithetic": Job(_scheme("antithetic"), peers.antithetic),
     "boot, Bayesian": Job(_scheme("bayesian"), peers.bayesian),
@@ -146,6 +149,8 @@ OF_VECTORS = {
     ),
     "censboot": _censored("ordinary", lambda cases, f, R: peers.of_rows(f, cases, R)),
     "censboot, model": _censored("model", peers.from_survival_curves),
+    "censboot, cond": _censored("cond", peers.given_censoring),
+    "censboot, weird": _censored("weird", peers.weird),
 }
 
 JOBS = ANY_FORM | OF_A_FEW_COLUMNS | OF_VECTORS
@@ -160,7 +165,8 @@ CASES = [
 SLOW_PEERS = {
     *("boot mean", "boot var", "boot median", "boot lm", "bootstrap", "boot quantile", "boot, importance"),
     *("boot, balanced", "boot, Poisson", "boot, Poisson in strata of 3", "boot, parametric"),
-    *("tsboot, scramble", "tsboot, model", "censboot, model"),
+    *("tsboot, scramble", "tsboot, model", "censboot, model", "censboot, cond", "censboot, weird"),
+    "boot, importance in strata of 3",
 }
 
 
@@ -190,6 +196,7 @@ def _first_mean(data, i):
 
 JACKKNIVES = {
     "jackknife mean": Job("mean", peers.means_without_each),
+    "jackknife var": Job("var", peers.variances_without_each),
     "jackknife median": Job(gd.stats.median(0), peers.medians_without_each),
     "jackknife lm": Job(gd.stats.lm(0), peers.regressions_without_each),
     "jackknife, own function": Job(_first_mean, partial(peers.without_each, _first_mean)),
@@ -211,6 +218,22 @@ def test_jackknife(sweep, name, form):
     )
     np.testing.assert_allclose(ours.values, values, rtol=1e-9, atol=1e-10)
     np.testing.assert_allclose(ours.se, se, rtol=1e-6)
+
+
+@pytest.mark.parametrize("form", SIZES)
+def test_jack_after_boot(sweep, form):
+    """As R does, both make the replicates' draws again from the seed."""
+    x, levels = column(matrix(form).theirs), [0.05, 0.5, 0.95]
+    n, result = len(x), gd.boot(x, "mean", 999 if form == "tiny" else 64, seed=0)
+    peer = partial(peers.after_boot, result.t[:, 0], n, levels=levels)
+    rng = np.random.default_rng(0)
+    ours, _ = sweep(
+        "jack_after_boot",
+        form,
+        partial(result.jack_after_boot, alpha=levels),
+        partial(peer, lambda r: rng.integers(n, size=n)),
+    )
+    np.testing.assert_allclose(ours.quantiles, peer(result.indices), atol=1e-12)
 
 
 @pytest.mark.parametrize("form", ["tiny", USUAL, "200 columns"])

@@ -30,6 +30,7 @@ from gpudds.resample.statistics.order import Quantiles
 from gpudds.resample.table import Table, is_column
 from gpudds.resample.unit_values import UnitValues
 from gpudds.runtime.arguments import checked_choice, checked_integer
+from gpudds.runtime.caching import cached_property
 from gpudds.runtime.selection import current_backend
 from gpudds_kernels.arrays import to_host
 
@@ -52,14 +53,15 @@ class _Request:
     omit: bool
     options: Mapping[str, Any]
 
+    @cached_property
     def given(self) -> list[str]:
         """The options that differ from their defaults."""
         optional = ("strata", "cluster", "importance", "L", "ran_gen", "mle")
         names = [name for name in optional if getattr(self, name) is not None]
-        return names + ["m"] * bool(np.any(self.m)) + ["stype"] * (self.stype != "i")
+        return names + ["m"] * bool(np.count_nonzero(self.m)) + ["stype"] * (self.stype != "i")
 
     def refuse(self, names: set[str], reason: str) -> None:
-        if clashing := [name for name in self.given() if name in names]:
+        if clashing := [name for name in self.given if name in names]:
             raise ValueError(f"{' and '.join(clashing)} cannot be used with {reason}")
 
     def check_combination(self) -> None:
@@ -78,6 +80,8 @@ class _Request:
         return complete_rows(Table(data), statistic, **sides) if self.omit else Table(data)
 
     def for_rows_of(self, table: Table) -> "_Request":
+        if self.L is None:
+            return self
         return replace(
             self, L=dropped_from(table, self.cluster is not None).of_kept_units("L", self.L, table.n)
         )

@@ -16,7 +16,7 @@ from gpudds.resample.simulation import Simulation, take_rows
 from gpudds.resample.sources import Source
 from gpudds.resample.table import Column, Table, is_column
 from gpudds.runtime.arguments import checked_choice, checked_integer
-from gpudds.runtime.caching import cached_property
+from gpudds_kernels.resampling import hazard_guide, invert_hazards
 
 SIMS = ("ordinary", "cond", "model", "weird")
 
@@ -33,13 +33,29 @@ class _Law(NamedTuple):
         return np.append(0.0, self.hazard)[self.times.searchsorted(times)]
 
 
-def _lifetimes(laws: list[_Law], hazards: np.ndarray) -> np.ndarray:
-    """The time at which each row's cumulative hazard passes its value in `hazards`."""
-    times = np.empty_like(hazards)
-    for law in laws:
-        rows = law.rows if len(laws) > 1 else slice(None)
-        times[rows] = law.times[law.hazard.searchsorted(hazards[rows])]
-    return times
+class _Laws(NamedTuple):
+    """Several laws end to end, each closed by an infinite hazard, as `invert_hazards` takes them."""
+
+    times: np.ndarray
+    hazards: np.ndarray
+    offsets: np.ndarray
+    scales: np.ndarray
+    guide: np.ndarray
+    of_draws: np.ndarray
+
+    @classmethod
+    def of(cls, failure: list[_Law], censoring: list[_Law], n: int) -> "_Laws":
+        """For a draw of each row's failure, and then one of each row's censoring."""
+        laws, of_draws = failure + censoring, np.empty((2, n), np.int64)
+        for number, law in enumerate(laws):
+            of_draws[int(number >= len(failure)), law.rows] = number
+        sizes = np.array([len(law.times) for law in laws])
+        tops = [law.hazard.max(where=law.hazard < np.inf, initial=1.0) for law in laws]
+        hazards = np.concatenate([part for law in laws for part in (law.hazard, [np.inf])])
+        slots = hazards, np.append(0, sizes.cumsum()), sizes / tops
+        return cls(
+            np.concatenate([law.times for law in laws]), *slots, hazard_guide(*slots), of_draws.ravel()
+        )
 
 
 def _strata_rows(table: Table, strata: Any, what: str) -> list[np.ndarray]:
@@ -79,28 +95,36 @@ class _Lifetimes:
 
     generators: Generators
     columns: tuple[int, int]
-    times: np.ndarray
-    failed: np.ndarray
-    risks: np.ndarray
-    failure_laws: list[_Law]
-    censoring_laws: list[_Law]
-    conditional: bool
-
-    @cached_property
-    def _censoring_limits(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The hazard of censoring that each row has survived, and its earliest and latest censoring time."""
-        survived, kept = np.zeros(len(self.times)), ~self.failed & self.conditional
-        for law in self.censoring_laws * self.conditional:
-            survived[law.rows] = law.hazard_before(self.times[law.rows])
-        return survived, np.where(kept, self.times, -np.inf), np.where(kept, self.times, self.times.max())
+    laws: _Laws
+    risks: np.ndarray | None
+    survived: np.ndarray | None
+    """In the conditional bootstrap, the hazard of censoring that each row has come through."""
+    earliest: np.ndarray | None
+    latest: np.ndarray | float
+    """The limits of each row's censoring time."""
 
     def __call__(self, data: Any, replicate: int) -> Any:
-        draws = self.generators.of(replicate).standard_exponential((2, len(self.times)))
-        survived, earliest, latest = self._censoring_limits
-        failure = _lifetimes(self.failure_laws, draws[0] / self.risks)
-        censoring = _lifetimes(self.censoring_laws, draws[1] + survived)
-        censoring = np.minimum(np.maximum(censoring, earliest), latest)
+        draws = self.generators.of(replicate).standard_exponential(len(self.laws.of_draws))
+        failure, censoring = draws[: len(draws) // 2], draws[len(draws) // 2 :]
+        if self.risks is not None:
+            failure /= self.risks
+        if self.survived is not None:
+            censoring += self.survived
+        invert_hazards(*self.laws, draws)
+        if self.earliest is not None:
+            np.maximum(censoring, self.earliest, out=censoring)
+        np.minimum(censoring, self.latest, out=censoring)
         return _with_columns(data, self.columns, (np.minimum(failure, censoring), failure <= censoring))
+
+
+def _censoring_limits(
+    laws: list[_Law], times: np.ndarray, failed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A censored row keeps its censoring time, and another's lies beyond its failure."""
+    survived = np.empty(len(times))
+    for law in laws:
+        survived[law.rows] = law.hazard_before(times[law.rows])
+    return survived, np.where(failed, -np.inf, times), np.where(failed, times.max(), times)
 
 
 def _with_columns(data: Any, positions: tuple[int, int], columns: tuple[np.ndarray, np.ndarray]) -> Any:
@@ -119,17 +143,31 @@ def _with_columns(data: Any, positions: tuple[int, int], columns: tuple[np.ndarr
     return table.to_native()
 
 
-def _weird(generators: Generators, censored: np.ndarray, sets: np.ndarray, data: Any, replicate: int) -> Any:
+@dataclass(frozen=True)
+class _Weird:
     """Andersen, Borgan, Gill and Keiding (1993): a binomial number of failures from each fixed risk set."""
-    row, events, at_risk = sets
-    failures = np.repeat(row, generators.of(replicate).binomial(at_risk, events / at_risk))
-    return take_rows(data, np.sort(np.concatenate([censored, failures])))
+
+    generators: Generators
+    censored: np.ndarray
+    """1 for each censored row, and 0 for the others."""
+    rows: np.ndarray
+    """A row that stands for each time's failures."""
+    at_risk: np.ndarray
+    shares: np.ndarray
+
+    def __call__(self, data: Any, replicate: int) -> Any:
+        counts = self.censored.copy()
+        counts[self.rows] = self.generators.of(replicate).binomial(self.at_risk, self.shares)
+        return take_rows(data, np.arange(len(counts)).repeat(counts))
 
 
 def _weird_sets(rows: np.ndarray, times: np.ndarray, failed: np.ndarray) -> np.ndarray:
-    _, events, at_risk = _risk_sets(times[rows], failed[rows], np.ones(len(rows), np.int64))
+    """For each time of failure: the first row to fail then, the number that do, and the number at risk."""
     failures = rows[failed[rows]]
-    return np.array([failures[np.unique(times[failures], return_index=True)[1]], events, at_risk])
+    failures = failures[np.argsort(times[failures])]
+    starts = np.flatnonzero(np.diff(times[failures], prepend=-np.inf))
+    at_risk = len(rows) - np.sort(times[rows]).searchsorted(times[failures[starts]])
+    return np.array([np.minimum.reduceat(failures, starts), np.diff(starts, append=len(failures)), at_risk])
 
 
 def _of_cases(statistic: Callable[..., Any], options: dict[str, Any], data: Any, rows: np.ndarray) -> Any:
@@ -194,8 +232,10 @@ def censboot(
     seed, failed, groups = resolve_seed(seed), events == 1, _strata_rows(table, strata, "strata")
     simulate: Callable[[Any, int], Any]
     if sim == "weird":
-        sets = np.hstack([_weird_sets(rows, times, failed) for rows in groups])
-        simulate = partial(_weird, Generators(key_of(seed)), np.flatnonzero(~failed), sets)
+        rows, deaths, at_risk = np.hstack([_weird_sets(rows, times, failed) for rows in groups])
+        simulate = _Weird(
+            Generators(key_of(seed)), (~failed).astype(np.int64), rows, at_risk, deaths / at_risk
+        )
     else:
         risks = None
         if linear_predictor is not None:
@@ -204,19 +244,10 @@ def censboot(
         others = (
             groups if censoring_strata is None else _strata_rows(table, censoring_strata, "censoring_strata")
         )
-        laws = (
-            [_failure_law(rows, times, failed, risks) for rows in groups],
-            [_censoring_law(rows, times, failed) for rows in others],
-        )
-        simulate = _Lifetimes(
-            Generators(key_of(seed)),
-            columns,
-            times,
-            failed,
-            np.ones(table.n) if risks is None else risks,
-            *laws,
-            sim == "cond",
-        )
+        censoring = [_censoring_law(rows, times, failed) for rows in others]
+        laws = _Laws.of([_failure_law(rows, times, failed, risks) for rows in groups], censoring, table.n)
+        limits = _censoring_limits(censoring, times, failed) if sim == "cond" else (None, None, times.max())
+        simulate = _Lifetimes(Generators(key_of(seed)), columns, laws, risks, *limits)
     t0, t, names = Simulation(statistic, statistic_kwargs, table.data, simulate).run(count, seed)
     title = {"cond": "CONDITIONAL", "model": "MODEL-BASED", "weird": "WEIRD"}[
         sim

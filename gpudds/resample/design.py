@@ -129,8 +129,10 @@ def _count_strata(strata: int, codes: Array, first_row: int) -> np.ndarray:
 def _number_rows(leaps: np.ndarray, codes: Array) -> Array:
     """`leaps` takes each stratum from its place in this shard's sorted rows to its place among all units."""
     xp = namespace(codes)
-    # Narrow integers get NumPy's radix sort.
-    order = xp.argsort(codes.astype(np.min_scalar_type(len(leaps))), kind="stable")
+    if len(leaps) < 1 << 16 or len(leaps) * len(codes) >= 1 << 62:  # Narrow integers get NumPy's radix sort.
+        order = xp.argsort(codes.astype(np.min_scalar_type(len(leaps))), kind="stable")
+    else:
+        order = xp.sort(codes * len(codes) + xp.arange(len(codes))) % max(len(codes), 1)
     units = xp.asarray(leaps).take(codes)
     units[order] += xp.arange(len(codes))
     return units

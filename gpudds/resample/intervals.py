@@ -2,18 +2,22 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from math import isfinite, sqrt
+from math import isfinite
 from statistics import NormalDist
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpudds.containers.darray import Names
 from gpudds.containers.labelled import pandas_frame, text_table
+from gpudds.resample.distributions import Distributions, moments
 from gpudds.resample.errors import warn
 from gpudds.runtime.arguments import checked_choice, checked_number
 
 TYPES = ("norm", "basic", "stud", "perc", "bca")
+
+SORTED_VALUES = 1 << 21
+"""Outputs are sorted a few at a time, in a copy of about this size."""
 
 _NORMAL = NormalDist()
 
@@ -49,58 +53,6 @@ class Interval:
         return f"{100 * self.conf:g}% bootstrap intervals:\n{table}"
 
 
-class Distribution:
-    """One output's finite replicates, with their importance weights if they have any."""
-
-    def __init__(self, values: np.ndarray, weights: np.ndarray | None, *, ordered: bool = True) -> None:
-        """Only `moments` can do without the order."""
-        values, self.extreme = np.array(values), False
-        if not (finite := np.isfinite(values)).all():
-            values, weights = values[finite], None if weights is None else weights[finite]
-        if ordered and weights is not None:
-            order = np.argsort(values)
-            values, weights = values[order], weights[order]
-        elif ordered:
-            values.sort()
-        self.values, self.weights = values, None if weights is None else weights / weights.sum()
-
-    def _mean(self, values: np.ndarray) -> float:
-        return float(values.sum() / len(values) if self.weights is None else (self.weights * values).sum())
-
-    def moments(self, about: float) -> tuple[float, float]:
-        """The mean less `about`, and the standard deviation."""
-        count = len(self.values)
-        if not count:
-            return np.nan, np.nan
-        origin = self.values[0 if self.weights is None else self.weights.argmax()]
-        deviations = self.values - origin
-        deviations -= (mean := self._mean(deviations))
-        size = float(max(deviations.max(), -deviations.min())) or 1.0
-        deviations /= size
-        spread = self._mean(deviations * deviations) * (count / (count - 1) if count > 1 else np.nan)
-        return float(origin - about + mean), size * sqrt(spread)
-
-    def share_below(self, value: float) -> float:
-        below = int(np.searchsorted(self.values, value))
-        if self.weights is None or below == len(self.values):
-            return below / len(self.values)
-        return float(self.weights[:below].sum())
-
-    def quantile(self, probability: float) -> float:
-        """The value at rank (R + 1) p, interpolated on the normal scale (eq. 5.8)."""
-        count = len(self.values)
-        rank = (count + 1) * probability
-        if self.weights is not None:
-            ranks = count * (self.weights.cumsum() - self.weights / 2) + 0.5
-            rank = float(np.interp(rank, ranks, np.arange(1, count + 1)))
-        if not 1 < rank < count:
-            self.extreme = True
-            return self.values[0 if rank <= 1 else -1]
-        k = int(rank)
-        z, below, above = (_NORMAL.inv_cdf(place / (count + 1)) for place in (rank, k, k + 1))
-        return self.values[k - 1] + (z - below) / (above - below) * (self.values[k] - self.values[k - 1])
-
-
 def bca_levels(share_below: float, acceleration: float, tails: tuple[float, float]) -> list[float] | None:
     """Equation 5.21, or None where it is undefined."""
     if not 0 < share_below < 1 or not isfinite(acceleration):
@@ -110,6 +62,16 @@ def bca_levels(share_below: float, acceleration: float, tails: tuple[float, floa
     if max(acceleration * z for z in shifted) >= 1:
         return None
     return [_NORMAL.cdf(bias + z / (1 - acceleration * z)) for z in shifted]
+
+
+class _Ends(NamedTuple):
+    """Each array has a row for each output."""
+
+    ends: np.ndarray
+    """Not finite where the interval is undefined."""
+    counts: np.ndarray
+    """The number of replicates behind it."""
+    extreme: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -124,68 +86,61 @@ class Replicates:
     weights: np.ndarray | None = None
     names: Names = None
 
-    def _pivots(self, k: int) -> np.ndarray:
-        assert self.var_t is not None
-        with np.errstate(all="ignore"):
-            variances = self.var_t[:, k]
-            return np.where(np.isfinite(variances), (self.t[:, k] - self.t0[k]) / np.sqrt(variances), np.nan)
+    def _normal(self, tails: tuple[float, float]) -> _Ends:
+        bias, se, counts = moments(self.t, self.weights, self.t0)
+        if self.var_t0 is not None and self.var_t is None:
+            se = np.sqrt(self.var_t0)
+        centre, margin = self.t0 - bias, se * _NORMAL.inv_cdf(tails[1])
+        return _Ends(np.array([centre - margin, centre + margin]).T, counts, np.zeros(len(counts), bool))
 
-    def _ends(
-        self, k: int, type: str, tails: tuple[float, float]
-    ) -> tuple[Sequence[float] | None, Distribution]:
-        """One output's interval, if it is defined, and the distribution that it comes from."""
-        t0, t = float(self.t0[k]), self.t[:, k]
+    def _ranked(self, type: str, tails: tuple[float, float], outputs: slice) -> _Ends:
+        t0, t, levels = self.t0[outputs], self.t[:, outputs], np.array(tails)
         if type == "stud":
-            t = self._pivots(k)
-        law = Distribution(t, self.weights, ordered=type != "norm")
-        ends: Sequence[float] | None = None
-        if not len(law.values):
-            ends = (np.nan, np.nan) if type == "perc" else None
-        elif type == "norm":
-            bias, se = law.moments(t0)
-            if self.var_t0 is not None and self.var_t is None:
-                se = sqrt(self.var_t0[k])
-            margin = se * _NORMAL.inv_cdf(tails[1])
-            ends = t0 - bias - margin, t0 - bias + margin
-        elif type == "bca":
+            assert self.var_t is not None
+            variances, t = self.var_t[:, outputs], t - t0
+            t /= np.sqrt(variances)
+            t[variances == np.inf] = np.nan
+        laws, undefined = Distributions(t, self.weights), [np.nan, np.nan]
+        if type == "bca":
             assert self.acceleration is not None
-            levels = bca_levels(law.share_below(t0), self.acceleration[k], tails)
-            ends = levels and [law.quantile(level) for level in levels]
-        elif type == "perc":
-            ends = [law.quantile(tail) for tail in tails]
+            each = zip(laws.shares_below(t0).tolist(), self.acceleration[outputs].tolist(), strict=True)
+            levels = np.array([bca_levels(share, a, tails) or undefined for share, a in each])
+        ends, extreme = laws.quantiles(levels)
+        if type == "bca":
+            ends[np.isnan(levels)] = np.nan
         elif type == "basic":
-            ends = [2 * t0 - law.quantile(tail) for tail in tails[::-1]]
-        elif self.var_t0 is not None:
-            ends = [t0 - sqrt(self.var_t0[k]) * law.quantile(tail) for tail in tails[::-1]]
-        return ends if type == "perc" or (ends and np.isfinite(ends).all()) else None, law
+            ends = 2 * t0[:, None] - ends[:, ::-1]
+        elif type == "stud":
+            assert self.var_t0 is not None
+            ends = t0[:, None] - np.sqrt(self.var_t0[outputs, None]) * ends[:, ::-1]
+        return _Ends(ends, laws.counts, extreme)
+
+    @np.errstate(all="ignore")
+    def _ends(self, type: str, tails: tuple[float, float]) -> _Ends:
+        if type == "norm":
+            return self._normal(tails)
+        step = max(SORTED_VALUES // len(self.t), 1)
+        parts = [self._ranked(type, tails, slice(k, k + step)) for k in range(0, len(self.t0), step)]
+        return _Ends(*map(np.concatenate, zip(*parts, strict=True)))
 
     def interval(self, type: str, conf: float) -> Interval:
-        tails = (1 - conf) / 2, (1 + conf) / 2
-        found, types, extreme, left_out, lost = [], [], [], [], []
-        for k in range(len(self.t0)):
-            for used in (type, "perc"):
-                with np.errstate(all="ignore"):
-                    ends, law = self._ends(k, used, tails)
-                if ends is not None:
-                    break
-            found.append(ends)
-            types.append(used)
-            extreme.append(law.extreme)
-            finite = np.count_nonzero(np.isfinite(self.t[:, k])) if used == "stud" else len(law.values)
-            left_out.append(finite < len(self.t))
-            lost.append(finite - len(law.values))
-        self._warn(np.array(left_out), "non-finite replicates were left out of the interval")
+        tails, replicates = ((1 - conf) / 2, (1 + conf) / 2), len(self.t)
+        ends, counts, extreme = self._ends(type, tails)
+        undefined = ~np.isfinite(ends).all(axis=1) & (type != "perc")
+        if undefined.any():
+            others = Replicates(self.t0[undefined], self.t[:, undefined], weights=self.weights)
+            ends[undefined], counts[undefined], extreme[undefined] = others._ends("perc", tails)
+        finite = np.isfinite(self.t).sum(axis=0) if type == "stud" and counts.min() < replicates else counts
+        self._warn(finite < replicates, "non-finite replicates were left out of the interval")
+        self._warn(undefined, f'the "{type}" interval is undefined, so it is a percentile interval')
         self._warn(
-            np.array(types) != type, f'the "{type}" interval is undefined, so it is a percentile interval'
+            finite > counts,
+            f"{'up to ' * (len(counts) > 1)}{(finite - counts).max()} of {replicates} replicates have a "
+            'variance that is 0 or not finite, and were left out of the "stud" interval',
         )
-        self._warn(
-            np.array(lost) > 0,
-            f"{'up to ' * (len(lost) > 1)}{max(lost)} of {len(self.t)} replicates have a variance that "
-            'is 0 or not finite, and were left out of the "stud" interval',
-        )
-        self._warn(np.array(extreme), "extreme order statistics used as endpoints; use more replicates")
-        low, high = np.array(found, float).T
-        return Interval(low, high, tuple(types), conf, self.names)
+        self._warn(extreme, "extreme order statistics used as endpoints; use more replicates")
+        types = tuple("perc" if instead else type for instead in undefined.tolist())
+        return Interval(ends[:, 0], ends[:, 1], types, conf, self.names)
 
     def _warn(self, affected: np.ndarray, message: str) -> None:
         if affected.any():

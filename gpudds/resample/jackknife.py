@@ -21,12 +21,14 @@ from gpudds.resample.functions import STYPES, Function, whole_sample
 from gpudds.resample.intervals import output_labels
 from gpudds.resample.result import Summary, dropped_note, names_to_report
 from gpudds.resample.sample import Sample
+from gpudds.resample.sharing import in_row_runs
 from gpudds.resample.statistics.base import Statistic
 from gpudds.resample.statistics.downdating import LeaveOut
 from gpudds.resample.statistics.named import as_statistic
 from gpudds.resample.table import Table
 from gpudds.runtime.arguments import checked_choice
 from gpudds.runtime.blas import one_blas_thread
+from gpudds_kernels.resampling import summarise_moves
 
 _COLUMNS = ("original", "bias", "std. error")
 
@@ -66,33 +68,30 @@ class Jackknife:
         return str(self.summary())
 
 
-def _norms(matrix: np.ndarray) -> np.ndarray:
-    """`column_norms`, in one pass unless the squares leave float64's range."""
-    squares = np.einsum("ij,ij->j", matrix, matrix)
-    return np.sqrt(squares) if ((squares > 1e-280) & (squares < np.inf)).all() else column_norms(matrix)
-
-
 def _summarised(
     t0: np.ndarray, values: np.ndarray, moves: np.ndarray, units: Units, names: Names
 ) -> Jackknife:
     """`moves` is `values - t0`, with the digits that the subtraction would lose. Both are overwritten."""
-    sizes, failed = np.diff(units.offsets), 0
+    offsets, failed, moves = units.offsets, 0, np.ascontiguousarray(moves)
+    sizes = offsets[1:] - offsets[:-1]
     if sizes.min() == 1:
-        alone = ~deletable(units.offsets)
+        alone = ~deletable(offsets)
         values[alone], moves[alone] = t0, 0.0
-    size, several = sizes[:, None], len(sizes) > 1
     with np.errstate(all="ignore"), one_blas_thread:
-        means = (
-            np.add.reduceat(moves, units.offsets[:-1]) if several else np.ones(len(moves)) @ moves
-        ) / size
-        bias = ((size - 1) * means).sum(axis=0)
-        if several:
-            size, means = size.repeat(sizes, axis=0), means.repeat(sizes, axis=0)
-        pseudo_values = moves * (1.0 - size)
-        pseudo_values += t0
-        moves -= means
-        se = _norms(moves * np.sqrt(1 - 1 / size)) if several else _norms(moves) * np.sqrt(1 - 1 / sizes)
-        moves *= (1 / size - 1) * len(moves)
+        sums = np.add.reduceat(moves, offsets[:-1]) if len(sizes) > 1 else np.ones((1, len(moves))) @ moves
+        means = sums / sizes[:, None]
+        bias = (sizes - 1.0) @ means
+        pseudo_values = np.empty_like(moves)
+        variances = sum(
+            in_row_runs(
+                lambda run: summarise_moves(moves[run], run.start, offsets, means, t0, pseudo_values[run]),
+                moves,
+            )
+        )
+        se = np.sqrt(variances)
+        if not ((se > 1e-140) & (se < np.inf)).all():  # The squares left float64's range.
+            shares = np.repeat(1 - 1 / sizes.clip(2), sizes)[:, None]
+            se = column_norms(moves / (len(moves) * np.sqrt(shares)))
     if not np.isfinite(bias).all() and (failed := int(np.count_nonzero(~np.isfinite(values).all(axis=1)))):
         warn(f"{failed} of {len(values)} deletions are not finite, nor are those outputs' bias and se")
     values, pseudo_values, influence = map(units.in_user_order, (values, pseudo_values, moves))
@@ -156,6 +155,8 @@ def jackknife(
         found = _own_function(table, statistic, stype, strata, cluster, statistic_kwargs)
     else:
         found = _built_in(table, built_in, strata, cluster)
+    if table.kept is None:
+        return found
     dropped = dropped_from(table, cluster is not None)
     return replace(
         found,

@@ -9,9 +9,9 @@ from gpudds.containers.darray import Names
 from gpudds.containers.labelled import pandas_frame, text_table
 from gpudds.resample.after_boot import ALPHA, JackAfterBoot, jack_after_boot
 from gpudds.resample.complete import NONE_DROPPED, Dropped
+from gpudds.resample.distributions import moments
 from gpudds.resample.errors import warn
 from gpudds.resample.intervals import (
-    Distribution,
     Interval,
     Replicates,
     check_request,
@@ -93,17 +93,12 @@ class Boot:
     @cached_property
     def n_failed(self) -> int:
         """The number of replicates with an output that is not finite."""
-        return int(np.count_nonzero(~np.isfinite(self.t).all(axis=1)))
+        finite = np.isfinite(self.t)
+        return 0 if finite.all() else int(np.count_nonzero(~finite.all(axis=1)))
 
     @cached_property
     def _moments(self) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            return np.array(
-                [
-                    Distribution(t, self.weights, ordered=False).moments(t0)
-                    for t0, t in zip(self.t0, self.t.T, strict=True)
-                ]
-            )
+        return np.column_stack(moments(self.t, self.weights, self.t0)[:2])
 
     @property
     def bias(self) -> np.ndarray:
@@ -188,7 +183,8 @@ class Boot:
         acceleration = None if influence is None else given_acceleration(influence, len(chosen))
         if type == "bca" and acceleration is None:
             acceleration = self.acceleration[chosen]
-        names = tuple(output_labels(self.names, len(self.t0))[k] for k in chosen)
+        labels = output_labels(self.names, len(self.t0))
+        names = tuple(labels[k] for k in chosen)
         variances = given_variances(var_t0, var_t, t.shape)
         return Replicates(t0, t, acceleration, *variances, self.weights, names).interval(type, conf)
 

@@ -10,7 +10,8 @@ from typing import ClassVar
 import numpy as np
 
 from gpudds.resample.sharing import ALIGNMENT, aligned_product, divide_replicates
-from gpudds.resample.strata import SMALL_STRATUM, of_whole_strata, stretches
+from gpudds.resample.strata import SMALL_STRATUM, of_whole_strata, strata_of, stretches
+from gpudds.runtime.caching import cached_property
 from gpudds.runtime.selection import current_backend
 from gpudds.runtime.tiles import batches, scratch_values
 from gpudds.runtime.worker import check_cancelled, current_device
@@ -34,10 +35,13 @@ class Scheme(ABC):
     offsets: np.ndarray
 
     name: ClassVar[str]
-    draws_whole_strata: ClassVar[bool] = False
-    """Whether some units' weights cost as much as all of their stratum's."""
     keeps_sizes: ClassVar[bool] = True
     """Whether each stratum's weights add up to its size."""
+
+    @property
+    def least_span(self) -> int:
+        """The weights of fewer units cost as much as this many's."""
+        return 1
 
     def size(self, stratum: int) -> int:
         return int(self.offsets[stratum + 1] - self.offsets[stratum])
@@ -57,7 +61,7 @@ class Scheme(ABC):
             return _new_weights(units, replicates)
         if len(self.offsets) == 2:
             return self.stratum_weights(0, units, replicates)
-        strata = self.offsets.searchsorted(units, "right") - 1
+        strata = strata_of(units, self.offsets)
         units = units - self.offsets[strata]
         return _side_by_side(
             [
@@ -76,14 +80,17 @@ class Scheme(ABC):
     ) -> Iterator[tuple[slice, Array]]:
         """Yield `weights` for as many replicates as fit, with the caller's `scratch_each` values each."""
         step = scratch_values() // max(len(units), scratch_each)
-        step = step // ALIGNMENT * ALIGNMENT or (1 if self.draws_whole_strata else ALIGNMENT)
+        if step < ALIGNMENT:
+            step = ALIGNMENT if self.least_span == 1 else 1 << max(step.bit_length() - 1, 0)
+        else:
+            step -= step % ALIGNMENT
         for first in range(0, len(replicates), step):
             check_cancelled()
             yield slice(first, first + step), self.weights(units, replicates[first : first + step])
 
     def sums(self, stratum: int, first: int, values: Array, replicates: np.ndarray) -> np.ndarray:
         """(replicates, columns): the weighted sums of `values`, whose rows are the units from `first` on."""
-        span = len(values) if self.draws_whole_strata else scratch_values() // ALIGNMENT
+        span = max(scratch_values() // ALIGNMENT, self.least_span)
         sums, first = np.zeros((len(replicates), values.shape[1])), first + self.offsets[stratum]
         for start in range(0, len(values), span):
             part = values[start : start + span]
@@ -209,15 +216,29 @@ class Importance(Scheme):
 
     @classmethod
     def of(cls, key: Key, offsets: np.ndarray, weights: np.ndarray) -> "Importance":
-        strata = [weights[start:stop] for start, stop in pairwise(offsets)]
-        if not all(stratum.any() for stratum in strata):
+        largest = np.maximum.reduceat(weights, offsets[:-1])
+        if not largest.all():
             raise ValueError("importance must be positive somewhere, in every stratum")
-        return cls(key, offsets, [np.r_[0, (stratum / stratum.max()).cumsum()] for stratum in strata])
+        sums = resampling.running_sums(weights / largest.repeat(np.diff(offsets)), offsets)
+        origins = (offsets + np.arange(len(offsets))).tolist()
+        return cls(key, offsets, [sums[start:stop] for start, stop in pairwise(origins)])
+
+    @cached_property
+    def _joined(self) -> tuple[np.ndarray, np.ndarray]:
+        """All of `cumulative`, and where each stratum's starts."""
+        return np.concatenate(self.cumulative), self.offsets + np.arange(len(self.offsets))
 
     def log_ratios(self) -> np.ndarray:
         """For each unit, the logarithm of its chance under equal weights over its chance here."""
-        chances = np.concatenate([np.diff(ends) * (len(ends) - 1) / ends[-1] for ends in self.cumulative])
+        (sums, origins), sizes = self._joined, np.diff(self.offsets)
+        steps = np.delete(np.diff(sums), origins[1:-1] - 1)
+        chances = steps * sizes.repeat(sizes) / sums[origins[1:] - 1].repeat(sizes)
         return -np.log(np.where(chances > 0, chances, 1.0))
+
+    def joint_weights(self, strata: np.ndarray, units: np.ndarray, replicates: np.ndarray) -> Array:
+        sums, origins = self._joined
+        count = partial(resampling.weighted_stratified_counts, sums, origins[strata[0] :])
+        return of_whole_strata(count, self.offsets, self.key, strata, units, replicates)
 
     def stratum_weights(self, stratum: int, units: np.ndarray, replicates: np.ndarray) -> Array:
         key = stratum_key(self.key, stratum)
@@ -229,7 +250,9 @@ class Importance(Scheme):
 class ByIndices(Scheme):
     """A scheme that is defined by its indices. Every worker makes all of a replicate's."""
 
-    draws_whole_strata = True
+    @property
+    def least_span(self) -> int:
+        return int(self.offsets[-1])
 
     @abstractmethod
     def _draw(self, offsets: np.ndarray, key: Key, replicates: np.ndarray) -> np.ndarray: ...
@@ -273,7 +296,10 @@ class Antithetic(Scheme):
     opposites: np.ndarray
 
     name = "antithetic"
-    draws_whole_strata = True
+
+    @property
+    def least_span(self) -> int:
+        return int(self.offsets[-1])
 
     @classmethod
     def of(cls, key: Key, offsets: np.ndarray, influence: np.ndarray) -> "Antithetic":

@@ -19,10 +19,12 @@ from gpudds.resample.simulation import Generator, Simulation, take_rows
 from gpudds.resample.sources import Draws, Source, estimate
 from gpudds.resample.statistics.base import Statistic
 from gpudds.resample.statistics.named import as_statistic
+from gpudds.resample.strata import chosen_counts, consecutive
 from gpudds.resample.table import Table
 from gpudds.runtime.arguments import checked_choice, checked_flag, checked_integer, checked_number
+from gpudds_kernels.arrays import Array
 from gpudds_kernels.operations import Key
-from gpudds_kernels.resampling import fill_fixed_blocks, fill_geometric_blocks
+from gpudds_kernels.resampling import count_fixed_blocks, fill_fixed_blocks, fill_geometric_blocks
 
 SIMS = ("fixed", "geometric", "geom", "model", "scramble")
 
@@ -39,12 +41,27 @@ class Blocks(ByIndices):
 
     name = "blocks"
 
+    @property
+    def least_span(self) -> int:
+        return super().least_span if self.geometric else 2 * -(-self.length // int(self.block))
+
+    @property
+    def _choices(self) -> int:
+        return self.size(0) - (0 if self.wrap else int(self.block) - 1)
+
+    def stratum_weights(self, stratum: int, units: np.ndarray, replicates: np.ndarray) -> Array:
+        if self.geometric:
+            return super().stratum_weights(stratum, units, replicates)
+        rows, shape = range(units[0], units[-1] + 1), (self.size(0), self.length, int(self.block))
+        count = partial(count_fixed_blocks, rows, *shape, self._choices, self.key)
+        return chosen_counts(count, len(rows), None if consecutive(units) else units - rows.start, replicates)
+
     def _draw(self, offsets: np.ndarray, key: Key, replicates: np.ndarray) -> np.ndarray:
         n, block, rows = int(offsets[-1]), int(self.block), np.empty((len(replicates), self.length), np.int64)
         if self.geometric:
             fill_geometric_blocks(rows, n, self.block, key, replicates)
         else:
-            fill_fixed_blocks(rows, n, block, n if self.wrap else n - block + 1, key, replicates)
+            fill_fixed_blocks(rows, n, block, self._choices, key, replicates)
         return rows
 
 

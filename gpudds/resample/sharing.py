@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from time import monotonic
 from typing import Any, Self
 
@@ -87,6 +87,13 @@ def side_by_side(draw: Callable[[slice], Any], count: int, values_each: int) -> 
     if len(runs) < 2:
         return list(map(draw, runs))
     return current_backend().run([Task(k, partial(draw, run)) for k, run in enumerate(runs)])
+
+
+def in_row_runs(work: Callable[[slice], Any], matrix: np.ndarray) -> list[Any]:
+    """`work` for runs of a matrix's rows, side by side. The runs do not depend on the number of workers."""
+    runs = even_runs(len(matrix), min(-(-matrix.size // (4 * LEAST_VALUES_PER_THREAD)), MOST_ROUNDS))
+    found = side_by_side(lambda some: [*map(work, runs[some])], len(runs), matrix.size // len(runs))
+    return [*chain.from_iterable(found)]
 
 
 def drawn_ahead(draw: Callable[[np.ndarray], Any], batches: Sequence[np.ndarray]) -> Iterator[Any]:

@@ -105,6 +105,8 @@ def settled_ties(values: np.ndarray) -> np.ndarray:
     """BCa counts the replicates below the sample's value, the first, so rounding must not decide a tie."""
     with np.errstate(all="ignore"):
         moves = np.abs(values - values[0])
+        if len(moves) == 1 or (moves[1:] > 1e-9 * moves.max()).all():
+            return values
         spread = np.sort(np.nan_to_num(moves, posinf=0.0), axis=0)[len(moves) // 2]
         tied = moves <= np.minimum(1e-13 * spread + 16 * np.spacing(np.abs(values[0])), 1e-9 * spread)
     return np.where(tied, values[0], values)

@@ -94,6 +94,22 @@ def weighted_counts(
     return kernels_on("cpu", "importance").weighted_counts(units, cumulative, key, replicates)
 
 
+def weighted_stratified_counts(
+    cumulative: np.ndarray, origins: np.ndarray, offsets: np.ndarray, key: Key, replicates: np.ndarray
+) -> np.ndarray:
+    """`stratified_counts` at unequal chances. Stratum s has the `cumulative` ones from `origins[s]` on."""
+    counts = np.zeros((offsets[-1], len(replicates)))
+    kernels_on("cpu", "importance").count_strata(counts, cumulative, origins, offsets, key, replicates)
+    return counts.T
+
+
+def running_sums(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """For one stratum after another, a 0 and then the running sums of its values."""
+    sums = np.zeros(len(values) + len(offsets) - 1)
+    kernels_on("cpu", "importance").fill_running_sums(values, offsets, sums)
+    return sums
+
+
 def order_statistics(n: int, key: Key, replicates: np.ndarray, ranks: np.ndarray) -> np.ndarray:
     """(replicates, ranks): `np.sort(drawn_indices(n, key, r))[ranks]`, from one block's draws a rank."""
     return kernels_on("cpu", "order").order_statistics(n, key, replicates, ranks)
@@ -131,6 +147,47 @@ def fill_fixed_blocks(
     kernels_on("cpu", "series").fill_fixed_blocks(out, n, block, choices, key, replicates)
 
 
+def count_fixed_blocks(
+    rows: range, n: int, length: int, block: int, choices: int, key: Key, replicates: np.ndarray
+) -> np.ndarray:
+    """(replicates, rows): how often `fill_fixed_blocks` puts each of some rows in its `length` places."""
+    out = np.empty((len(replicates), len(rows)))
+    kernels_on("cpu", "series").count_fixed_blocks(
+        out, rows.start, n, length, block, choices, key, replicates
+    )
+    return out
+
+
 def fill_geometric_blocks(out: np.ndarray, n: int, mean: float, key: Key, replicates: np.ndarray) -> None:
     """`fill_fixed_blocks`, for runs of geometric length that may start anywhere."""
     kernels_on("cpu", "series").fill_geometric_blocks(out, n, mean, key, replicates)
+
+
+def hazard_guide(hazards: np.ndarray, offsets: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """Where `invert_hazards` starts its searches. Law s has the rising `hazards` from `offsets[s]` on.
+
+    They end with infinity. Times `scales[s]`, the others should spread up to about their number.
+    """
+    guide = np.full(len(hazards) + 1, len(hazards))
+    kernels_on("cpu", "lifetimes").fill_guide(hazards, offsets, scales, guide)
+    return guide
+
+
+def invert_hazards(
+    times: np.ndarray, hazards: np.ndarray, offsets: np.ndarray, scales: np.ndarray, guide: np.ndarray,
+    laws: np.ndarray, draws: np.ndarray,
+) -> None:  # fmt: skip
+    """Replace each draw by the first of the `times` at which the hazard of its own law reaches it."""
+    kernels_on("cpu", "lifetimes").invert_hazards(times, hazards, offsets, scales, guide, laws, draws)
+
+
+def summarise_moves(
+    moves: np.ndarray, first: int, offsets: np.ndarray, means: np.ndarray, t0: np.ndarray, out: np.ndarray
+) -> np.ndarray:
+    """What deleting each unit from `first` on adds to the jackknife's variances, given its strata's `means`.
+
+    The C-ordered `moves` become the influence values, and `out` the pseudo-values.
+    """
+    variances = np.zeros(len(t0))
+    kernels_on("cpu", "jackknife").summarise_moves(moves, first, offsets, means, t0, out, variances)
+    return variances

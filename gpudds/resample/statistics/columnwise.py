@@ -9,6 +9,7 @@ import numpy as np
 from gpudds.bsp.mapping import map_merge
 from gpudds.resample.sample import Columns, Sample
 from gpudds.resample.statistics.base import Estimate, OfColumns, Statistic, Want, joined
+from gpudds.resample.statistics.downdating import mark_cancelling
 from gpudds.resample.statistics.moment import Plan, estimate_moments, linear_pairs
 from gpudds.resample.statistics.pairs import CovariancePlan, wanted_pairs
 from gpudds.resample.table import Column, Table
@@ -34,6 +35,10 @@ class _MeanPlan(Plan):
     def reads_rows(self) -> bool:
         return self.divisor == -1
 
+    @property
+    def sums_columns(self) -> bool:
+        return self.pairs[0, 1] == ONE
+
     def finish(self, sums: np.ndarray) -> np.ndarray:
         shift, shifted, weight = (
             self.shift[: self.outputs],
@@ -43,10 +48,22 @@ class _MeanPlan(Plan):
         return shift * weight + shifted if self.total else shift + shifted / weight
 
     def moves(self, totals: np.ndarray, parts: np.ndarray) -> np.ndarray:
+        shift, shifted, weight = self.shift[: self.outputs], parts[:, : self.outputs], totals[0, self.divisor]
+        single_rows = self.reads_rows and parts.shape[1] == self.outputs
+        own = 1.0 if single_rows else parts[:, self.divisor, None]
         if self.total:
-            return -self.finish(parts)
-        weight, own = totals[:, self.divisor, None], parts[:, self.divisor, None]
-        return (own * (totals[:, : self.outputs] / weight) - parts[:, : self.outputs]) / (weight - own)
+            moves = -own * shift - shifted
+        else:
+            moves = own * (totals[:, : self.outputs] / weight) - shifted
+            moves /= weight - own
+        if not shift.any():
+            return moves
+        whole, scale = self.finish(totals), np.abs(shift) * (weight if self.total else 1)
+        # A loss that the whole sample suffers too is not mended by computing it again.
+        least = np.minimum(self.least_kept * scale, np.abs(whole) / 2)
+        if max(moves.max(), -moves.min()) < (np.abs(whole) - least)[:, shift != 0].min():
+            return moves
+        return mark_cancelling(moves, np.abs(moves + whole) < least)
 
     def kept(self, sums: np.ndarray) -> np.ndarray:
         if not (shift := self.shift[: self.outputs]).any():

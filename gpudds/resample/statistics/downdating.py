@@ -8,6 +8,7 @@ import numpy as np
 from gpudds.containers.labels import gather
 from gpudds.resample.sample import Columns, Sample
 from gpudds.resample.schemes import Scheme
+from gpudds.resample.sharing import in_row_runs
 from gpudds.resample.statistics.base import Estimate
 from gpudds.resample.statistics.lines import Ordered, Ranks
 from gpudds.runtime.worker import current_device
@@ -18,6 +19,14 @@ if TYPE_CHECKING:
 
 DOMINANT_SHARE = 0.99
 """Taking away more than this share of a sum's terms would cost two digits or more."""
+
+Cases = np.ndarray | None
+"""The case that each unit's deletion gives, or None if each has its own."""
+
+TEMPORARIES = 4
+
+CANCELS = float(np.finfo(float).max)
+"""As a unit's first move, this asks for its deletion to be computed afresh."""
 
 
 class LeaveOut(Scheme):
@@ -32,8 +41,13 @@ class LeaveOut(Scheme):
         return self.weights(units + self.offsets[stratum], replicates)
 
 
-def of_deletions(sample: Sample, values: np.ndarray, moves: np.ndarray) -> Estimate:
-    """From the statistic, then that without each of the sample's units. Other groups' units move nothing."""
+def of_deletions(sample: Sample, values: np.ndarray, moves: np.ndarray, cases: Cases = None) -> Estimate:
+    """From the statistic, then that in each case of a deletion. Other groups' units move nothing."""
+    if cases is not None:
+        values, moves = (
+            np.concatenate([values[:1], values[1:].take(cases, axis=0)]),
+            moves.take(cases, axis=0),
+        )
     others = sample.units.start, sample.design.units - sample.units.stop
     if any(others):
         own = np.pad(np.arange(1, len(values)), (others[0] + 1, others[1]))
@@ -42,22 +56,21 @@ def of_deletions(sample: Sample, values: np.ndarray, moves: np.ndarray) -> Estim
     return Estimate(values, unknown, unknown, moves)
 
 
+def mark_cancelling(moves: Array, flags: Array) -> Array:
+    """Set `CANCELS` in each row of `moves` that has a true flag."""
+    moves[namespace(moves).flatnonzero(flags) // flags.shape[1], 0] = CANCELS
+    return moves
+
+
 def _downdated(plan: "Plan", totals: np.ndarray, limits: np.ndarray, tile: Array) -> Array:
-    """For each unit: what leaving it out adds to the outputs, and whether its downdate cancels."""
     parts = to_host(tile)
-    dominant = np.flatnonzero(np.abs(parts) > limits) // parts.shape[1]
-    if parts.shape[1] < totals.shape[1]:
-        parts = np.column_stack([parts, np.ones(len(parts))])
-    whole, whole_kept = plan.finish_and_kept(totals)
-    if (moves := plan.moves(totals, parts)) is None:
-        values, kept = plan.finish_and_kept(totals - parts)
-        moves = values - whole
-    else:
-        kept = plan.kept(totals - parts)
-    # A loss that the whole sample suffers too is not mended by computing it again.
-    cancels = (kept < np.minimum(plan.least_kept, whole_kept / 2)).any(axis=1)
-    cancels[dominant] = True
-    return namespace(tile).asarray(np.column_stack([moves, cancels]))
+    dominant = np.abs(parts) > limits
+    return namespace(tile).asarray(mark_cancelling(plan.moves(totals, parts), dominant))
+
+
+@np.errstate(all="ignore")
+def _add_moves(whole: np.ndarray, moves: np.ndarray, out: np.ndarray, run: slice) -> None:
+    np.add(whole, moves[run], out=out[run])
 
 
 def downdated_moments(first: "_Pass", totals: np.ndarray) -> Estimate:
@@ -67,17 +80,18 @@ def downdated_moments(first: "_Pass", totals: np.ndarray) -> Estimate:
         whole, kept = plan.finish_and_kept(totals)
         if (kept < plan.least_kept).any() and (better := plan.suited_to(totals[0])):
             first = first.of(better, first.columns)
-            plan, units, totals = better, first.units, first.sums(*sample.original)
+            plan, units, totals = better, first.units, first.totals()
             whole = plan.finish(totals)
         if not sample.design.clustered and (row_moves := plan.row_moves(totals)):
-            found = first.columns.unit_values(row_moves, whole.size + 1).gathered()
+            found = first.columns.unit_values(row_moves, whole.size)
         else:
-            limits = DOMINANT_SHARE * units.mapped(abs, units.width).totals()
-            found = units.mapped(partial(_downdated, plan, totals, limits), whole.size + 1).gathered()
-        values, moves = np.empty((1 + len(found), whole.size)), found[:, :-1]
+            limits = DOMINANT_SHARE * units.mapped(abs, units.width).in_small_tiles(TEMPORARIES).totals()
+            found = units.mapped(partial(_downdated, plan, totals, limits), whole.size)
+        moves = found.in_small_tiles(TEMPORARIES).gathered()
+        values = np.empty((1 + len(moves), whole.size))
         values[0] = whole
-        np.add(whole, moves, out=values[1:])
-        if len(again := np.flatnonzero(found[:, -1])):
+        in_row_runs(partial(_add_moves, whole, moves, values[1:]), moves)
+        if len(again := np.flatnonzero(moves[:, 0] == CANCELS)):
             deletions = sample.scheme, units.units.start + again
             values[1 + again] = first.accurate(*deletions, first.sums(*deletions), None)[:, 0]
             moves[again] = values[1 + again] - whole
@@ -90,11 +104,17 @@ def _running_sums(ordered: np.ndarray) -> np.ndarray:
     return np.r_[-ordered[:half][::-1].cumsum()[::-1], 0.0, ordered[half:].cumsum()]
 
 
-def _without_rows(column: np.ndarray, ranks: Ranks, shift: np.ndarray | None) -> Ordered:
+def _without_rows(column: np.ndarray, ranks: Ranks, shift: np.ndarray | None) -> tuple[Ordered, Cases]:
     """Without a row, each rank from its own on passes to the next value."""
-    ordered, n = np.sort(column), len(column)
-    rows, own, places = np.full((n + 1, 1), n - 1.0), *ranks(np.array([[n], [n - 1.0]])).astype(np.int64)
-    values, inner = np.empty((len(places), n + 1)), np.zeros((n + 1, 1))
+    ordered, n, cases = np.sort(column), len(column), None
+    own, places = ranks(np.array([[n], [n - 1.0]])).astype(np.int64)
+    if shift is None:  # Rows between the same two ranks leave the same values, so one stands for them all.
+        limits, cases = np.sort(ordered[places]), np.zeros(n, np.min_scalar_type(len(places)))
+        for limit in limits:
+            cases += column > limit
+        column, cases = np.append(limits, np.inf), cases.astype(np.intp)
+    rows, inner = np.full((len(column) + 1, 1), n - 1.0), np.zeros((len(column) + 1, 1))
+    values = np.empty((len(places), len(column) + 1))
     rows[0], values[:, 0] = n, ordered[own]
     for row, place in zip(values, places.tolist(), strict=True):
         row[1:] = np.where(column <= ordered[place], ordered[place + 1], ordered[place])
@@ -106,7 +126,7 @@ def _without_rows(column: np.ndarray, ranks: Ranks, shift: np.ndarray | None) ->
         between = np.where((column > ordered[low]) & (column <= ordered[high]), column - shift, 0.0)
         inner[0] = shifted[own[0] : own[1] + 1].sum()
         inner[1:, 0] = shifted[low + 1 : high + 1].sum() - between + left + right
-    return Ordered(rows, values.T[:, None], inner)
+    return Ordered(rows, values.T[:, None], inner), cases
 
 
 def _without_clusters(
@@ -130,12 +150,13 @@ def _without_clusters(
     return Ordered(rows, np.where(rows > 0, ordered[places], np.nan)[:, None], inner)
 
 
-def ordered_without_each(columns: Columns, ranks: Ranks, shift: np.ndarray | None) -> Ordered:
-    """What `Lines.read` gives, for the sample and then without each unit. It gathers and sorts a column."""
-    column = gather(columns.rows.sharded).ravel().astype(np.float64)
+def ordered_without_each(columns: Columns, ranks: Ranks, shift: np.ndarray | None) -> tuple[Ordered, Cases]:
+    """What `Lines.read` gives, for the sample and then for each case. It gathers and sorts a column."""
+    column = gather(columns.rows.sharded).ravel().astype(np.float64, copy=False)
     if columns.of_rows is not None:
         owners = gather(columns.of_rows) - columns.sample.units.start
         if columns.sample.design.clustered:
-            return _without_clusters(column, owners, ranks, shift)
-        column[owners] = column.copy()
+            return _without_clusters(column, owners, ranks, shift), None
+        unordered, column = column, np.empty_like(column)
+        column[owners] = unordered
     return _without_rows(column, ranks, shift)

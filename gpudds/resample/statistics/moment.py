@@ -10,7 +10,7 @@ import numpy as np
 from gpudds.resample.sample import Columns
 from gpudds.resample.schemes import Scheme
 from gpudds.resample.statistics.base import Estimate, Want
-from gpudds.resample.statistics.downdating import downdated_moments
+from gpudds.resample.statistics.downdating import downdated_moments, mark_cancelling
 from gpudds.resample.unit_values import Compute, UnitValues
 from gpudds_kernels.arrays import Array, namespace
 from gpudds_kernels.operations import project
@@ -25,6 +25,10 @@ MOST_VARIANCE_TERMS = 8192
 JACOBIAN_VALUES = 1 << 21
 STRATUM_SUMS = 1 << 21
 MOST_TRIES = 3
+LEAST_DIAGONAL = 48
+
+LEAST_BROADCAST = 8
+"""NumPy is slow to subtract a shorter row from each of many."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,11 @@ class Plan(ABC):
     def reads_rows(self) -> bool:
         """Whether the statistic depends on the number of rows. If not, they need not be counted."""
         return True
+
+    @property
+    def sums_columns(self) -> bool:
+        """Whether the terms are just the shifted columns."""
+        return False
 
     @abstractmethod
     def finish(self, sums: np.ndarray) -> np.ndarray:
@@ -65,12 +74,20 @@ class Plan(ABC):
         steps = 1e-40 * np.abs(sums).clip(1e-100)[:, :, None]
         return self.finish(sums[:, None] + 1j * steps * np.eye(sums.shape[1])).imag / steps
 
-    def moves(self, totals: np.ndarray, parts: np.ndarray) -> np.ndarray | None:
-        """What taking each of `parts` out of `totals` adds to the outputs, if that beats a difference."""
-        return None
+    def moves(self, totals: np.ndarray, parts: np.ndarray) -> np.ndarray:
+        """What taking each of `parts` out of `totals` adds to the outputs, marked where that cancels.
+
+        Parts that are single rows may lack the last sum.
+        """
+        if parts.shape[1] < totals.shape[1]:
+            parts = np.column_stack([parts, np.ones(len(parts))])
+        whole, whole_kept = self.finish_and_kept(totals)
+        values, kept = self.finish_and_kept(totals - parts)
+        # A loss that the whole sample suffers too is not mended by computing it again.
+        return mark_cancelling(values - whole, kept < np.minimum(self.least_kept, whole_kept / 2))
 
     def row_moves(self, totals: np.ndarray) -> Compute | None:
-        """`moves` from a tile of the rows themselves, if that is quicker, and last whether each cancels."""
+        """`moves` from a tile of the rows themselves, if that is quicker."""
         return None
 
     def own_variances(self, sums: np.ndarray) -> np.ndarray | None:
@@ -85,11 +102,15 @@ def rotated(tile: Array, shift: np.ndarray, basis: np.ndarray) -> Array:
     return out
 
 
-def _features(plan: Plan, counted: bool, tile: Array) -> Array:
-    shift, pairs = plan.shift, np.vstack([plan.pairs, [ONE, ONE]]) if counted else plan.pairs
-    if plan.basis is not None:
-        tile, shift = rotated(tile, shift, plan.basis), np.zeros(plan.basis.shape[1])
+def _features(shift: np.ndarray, pairs: np.ndarray, basis: np.ndarray | None, tile: Array) -> Array:
+    if basis is not None:
+        tile, shift = rotated(tile, shift, basis), np.zeros(basis.shape[1])
     return pair_products(tile, shift, pairs)
+
+
+def _shifted(shift: np.ndarray, tile: Array) -> Array:
+    xp = namespace(tile)
+    return xp.ascontiguousarray(tile - xp.asarray(shift) if shift.any() else tile, np.float64)
 
 
 def linear_parts(matrix: np.ndarray, values: Array) -> Array:
@@ -103,6 +124,30 @@ def linear_parts(matrix: np.ndarray, values: Array) -> Array:
     return parts
 
 
+def _diagonal_parts(diagonals: list[np.ndarray], rest: np.ndarray, values: Array) -> Array:
+    xp, stop = namespace(values), values.shape[1] - len(diagonals) * rest.shape[1]
+    parts = linear_parts(rest, values[:, :stop]) if stop else xp.asarray(rest[0])
+    for diagonal in diagonals:
+        term = values[:, stop : stop + len(diagonal)] * xp.asarray(diagonal)
+        term += parts
+        parts, stop = term, stop + len(diagonal)
+    return parts
+
+
+def _linear_map(matrix: np.ndarray, width: int) -> Compute:
+    """`linear_parts`. Sums that each serve one output make diagonal blocks, which need no product."""
+    outputs, stop, diagonals = matrix.shape[1], width, list[np.ndarray]()
+    while LEAST_DIAGONAL <= outputs <= stop:
+        block = matrix[stop - outputs : stop]
+        if np.count_nonzero(block) > np.count_nonzero(block.diagonal()):
+            break
+        diagonals, stop = [block.diagonal().copy(), *diagonals], stop - outputs
+    if not diagonals:
+        return partial(linear_parts, matrix)
+    constant = matrix[width:] if len(matrix) > width else np.zeros((1, outputs))
+    return partial(_diagonal_parts, diagonals, np.vstack([matrix[:stop], constant]))
+
+
 @dataclass(frozen=True)
 class _Pass:
     plan: Plan
@@ -113,14 +158,22 @@ class _Pass:
     def of(cls, plan: Plan, columns: Columns) -> "_Pass":
         counted = columns.sizes_vary and plan.reads_rows
         key = tuple(None if part is None else part.tobytes() for part in (plan.shift, plan.pairs, plan.basis))
-        units = columns.unit_values(partial(_features, plan, counted), len(plan.pairs) + counted, key)
-        return cls(plan, columns, units)
+        pairs = np.vstack([plan.pairs, [ONE, ONE]]) if counted else plan.pairs
+        compute = partial(_features, plan.shift, pairs, plan.basis)
+        if plan.sums_columns and not counted and (len(pairs) >= LEAST_BROADCAST or not plan.shift.any()):
+            compute = partial(_shifted, plan.shift)
+        return cls(plan, columns, columns.unit_values(compute, len(pairs), key))
 
     def sums(self, scheme: Scheme, replicates: np.ndarray) -> np.ndarray:
-        sums = self.units.sums(scheme, replicates)
+        return self._with_rows(self.units.sums(scheme, replicates))
+
+    def totals(self) -> np.ndarray:
+        return self._with_rows(self.units.totals()[None])
+
+    def _with_rows(self, sums: np.ndarray) -> np.ndarray:
         if sums.shape[1] > len(self.plan.pairs):
             return sums
-        return np.hstack([sums, np.full((len(sums), 1), float(len(self.units.units)))])
+        return np.concatenate([sums, np.full((len(sums), 1), float(len(self.units.units)))], axis=1)
 
     def _squared_influence(self, scheme: Scheme, replicates: np.ndarray, slopes: np.ndarray) -> np.ndarray:
         used = (np.nan_to_num(slopes) != 0).any(axis=0).astype(float)
@@ -185,7 +238,7 @@ class _Pass:
 
 def estimate_moments(plan: Plan, columns: Columns, want: Want) -> Estimate:
     sample, first = columns.sample, _Pass.of(plan, columns)
-    totals = first.sums(*sample.original)
+    totals = first.totals()
     columns.check_sums(totals)
     if want == "deletions":
         return downdated_moments(first, totals)
@@ -197,7 +250,7 @@ def estimate_moments(plan: Plan, columns: Columns, want: Want) -> Estimate:
                 [results, first.accurate(sample.scheme, numbers, first.sums(sample.scheme, numbers), want)]
             )
         slopes = plan.jacobian(totals)[0]
-    influence = first.units.mapped(partial(linear_parts, slopes), slopes.shape[1])
+    influence = first.units.mapped(_linear_map(slopes, first.units.width), slopes.shape[1])
     extra = influence.centred() if want == "influence" else results[:, 1] if want else None
     return Estimate(results[:, 0], *influence.central_powers(), extra)
 

@@ -71,10 +71,8 @@ class _OfEachColumn(OfColumns):
     def positions(self, table: Table) -> list[int]:
         return table.positions(self.column)
 
-    def _ordered(self, columns: Columns, shift: np.ndarray | None, want: Want) -> Ordered:
+    def _ordered(self, columns: Columns, shift: np.ndarray | None) -> Ordered:
         """For the sample, and then for each replicate."""
-        if want == "deletions":
-            return ordered_without_each(columns, self._ranks, shift)
         sample = columns.sample
         reader = (Lines.of_all_rows if sample.table.n <= FEW_ROWS else Windows)(columns, self._ranks, shift)
         own = reader.read(*sample.original)
@@ -133,7 +131,10 @@ class Quantiles(_OfEachColumn):
     def _estimate_some(self, columns: Columns, want: Want) -> Estimate:
         sample = columns.sample
         walked = sample.sorted_draws and sample.table.n >= WALKED_ROWS
-        ordered = self._read_sorted(columns) if walked else self._ordered(columns, None, want)
+        if want == "deletions":
+            ordered, cases = ordered_without_each(columns, self._ranks, None)
+        else:
+            ordered = self._read_sorted(columns) if walked else self._ordered(columns, None)
         lower, upper = ordered.values[..., ::2], ordered.values[..., 1::2]
         share = (ordered.rows[..., None] - 1) * self.probabilities
         share -= np.floor(share)
@@ -141,7 +142,7 @@ class Quantiles(_OfEachColumn):
         values = np.where(share < 0.5, lower + (upper - lower) * share, upper - (upper - lower) * (1 - share))
         own, values = values[0], values.reshape(len(values), -1)
         if want == "deletions":
-            return of_deletions(sample, values, values[1:] - values[0])
+            return of_deletions(sample, values, values[1:] - values[0], cases)
         signs = _with_influence(values, partial(_signs, own), columns, want)
         # The influence's size depends on a density. The replicates' spread stands in for it.
         moves = values[1:] - values[0]
@@ -163,11 +164,14 @@ class _TrimmedMean(_OfEachColumn):
 
     def _estimate_some(self, columns: Columns, want: Want) -> Estimate:
         shift = columns.robust_shift()
-        ordered = self._ordered(columns, shift, want)
+        if want == "deletions":
+            ordered, cases = ordered_without_each(columns, self._ranks, shift)
+        else:
+            ordered = self._ordered(columns, shift)
         kept = ordered.rows - 2 * np.floor(ordered.rows * self.fraction)
         if want == "deletions":
             shifted = ordered.inner_sum / kept
-            return of_deletions(columns.sample, shift + shifted, shifted[1:] - shifted[0])
+            return of_deletions(columns.sample, shift + shifted, shifted[1:] - shifted[0], cases)
         scores = partial(_winsorised, ordered.values[0], 1 / float(kept[0, 0]))
         return _with_influence(shift + ordered.inner_sum / kept, scores, columns, want)
 

@@ -2,13 +2,18 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from gpudds.resample.sample import Sample
 from gpudds.resample.statistics.base import Estimate, OfColumns, Statistic, Want, joined
+from gpudds.resample.statistics.downdating import DOMINANT_SHARE, mark_cancelling
 from gpudds.resample.statistics.moment import Plan, estimate_moments, linear_pairs
 from gpudds.resample.table import Column, Table
+from gpudds.resample.unit_values import Compute
+from gpudds_kernels.arrays import Array, namespace, to_host
+from gpudds_kernels.resampling import pair_products
 
 PAIRS_AT_ONCE = 256
 
@@ -49,23 +54,42 @@ class CovariancePlan(CentredPlan):
         places = np.where(apart, 2 * p + apart.cumsum() - 1, p + wanted[:, 0])
         return cls(shift, pairs, None, p + np.arange(p), places, kind, ddof)
 
-    def _scatter(self, sums: np.ndarray, places: np.ndarray) -> np.ndarray:
-        left, right = self.pairs[places].T
-        scatter = sums[..., places] - sums[..., left] * (sums[..., right] / sums[..., -1:])
+    def _scatter(self, sums: np.ndarray) -> np.ndarray:
+        """The products' sums about the means, the squares first."""
+        p = len(self.shift)
+        left, right = self.pairs[p:].T
+        scatter = sums[..., p:-1] - sums[..., left] * (sums[..., right] / sums[..., -1:])
         return np.where((left == right) & (scatter.real < 0), 0, scatter)
 
-    def finish(self, sums: np.ndarray) -> np.ndarray:
-        scatter, rows = self._scatter(sums, self.wanted), sums[..., -1:]
+    def _of_scatter(self, scatter: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        p = len(self.shift)
         if self.kind == "corr":
-            norms, (left, right) = np.sqrt(self._scatter(sums, self.squares)), self.pairs[self.wanted].T
-            values = scatter / norms[..., left] / norms[..., right]
-            return (
-                values
-                if np.iscomplexobj(values)
-                else np.where(np.isfinite(values), values.clip(-1, 1), np.nan)
-            )
-        values = np.where(rows.real > self.ddof, scatter / (rows - self.ddof), np.nan)
+            norms, (left, right) = np.sqrt(scatter[..., :p]), self.pairs[self.wanted].T
+            values = scatter[..., p:] / norms[..., left] / norms[..., right]
+            if np.iscomplexobj(values):
+                return values
+            return np.where(np.isfinite(values), values.clip(-1, 1), np.nan)
+        if self.kind == "cov":
+            scatter = scatter.take(self.wanted - p, axis=-1)
+        values = scatter / np.where(rows.real > self.ddof, rows - self.ddof, np.nan)
         return np.sqrt(values) if self.kind == "std" else values
+
+    def finish(self, sums: np.ndarray) -> np.ndarray:
+        return self._of_scatter(self._scatter(sums), sums[..., -1:])
+
+    def row_moves(self, totals: np.ndarray) -> Compute:
+        rows, scatter = totals[:, -1:], self._scatter(totals)
+        return partial(self._row_moves, totals[0, : len(self.shift)] / rows[0], scatter, rows)
+
+    def _row_moves(self, offset: np.ndarray, scatter: np.ndarray, rows: np.ndarray, tile: Array) -> Array:
+        """A row takes with it n / (n - 1) times the products of its distances from the means."""
+        xp, p, n = namespace(tile), len(self.shift), rows[0, 0]
+        left = to_host(pair_products(tile - xp.asarray(self.shift), offset, self.pairs[p:]))
+        left *= -n / (n - 1)
+        left += scatter
+        moves = np.ascontiguousarray(self._of_scatter(left, rows - 1))
+        moves -= self._of_scatter(scatter, rows)
+        return xp.asarray(mark_cancelling(moves, left[:, :p] < (1 - DOMINANT_SHARE) * scatter[:, :p]))
 
     def kept(self, sums: np.ndarray) -> np.ndarray:
         return self.column_kept(sums)[:, self.pairs[self.wanted]].min(axis=2)

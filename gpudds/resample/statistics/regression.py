@@ -19,7 +19,7 @@ from gpudds.containers.weights import side_by_side
 from gpudds.linalg.scatter import column_norms, gram_factor
 from gpudds.resample.sample import Columns, Sample
 from gpudds.resample.statistics.base import Estimate, OfColumns, Statistic, Want
-from gpudds.resample.statistics.downdating import DOMINANT_SHARE
+from gpudds.resample.statistics.downdating import CANCELS, DOMINANT_SHARE
 from gpudds.resample.statistics.moment import (
     Plan,
     all_pairs,
@@ -32,6 +32,7 @@ from gpudds.resample.statistics.moment import (
 )
 from gpudds.resample.table import Column, Table
 from gpudds.resample.unit_values import Compute
+from gpudds.runtime.caching import cached_property
 from gpudds.runtime.sharded import Distributed
 from gpudds_kernels.arrays import Array, namespace
 
@@ -73,12 +74,14 @@ class _RegressionPlan(Plan):
     def _order(self) -> list[int]:
         return [-1] * self.intercept + list(range(len(self.shift)))
 
-    @property
+    @cached_property
     def _to_coefficients(self) -> np.ndarray:
         basis = (np.eye(len(self.shift)) if self.basis is None else self.basis)[:-1, :-1]
         if not self.intercept:
             return basis
-        return np.block([[1.0, -self.shift[:-1] @ basis], [np.zeros((len(basis), 1)), basis]])
+        transform = np.eye(len(self.shift))
+        transform[0, 1:], transform[1:, 1:] = -self.shift[:-1] @ basis, basis
+        return transform
 
     def _sweep(self, sums: np.ndarray) -> _Swept:
         """Goodnight's (1979) sweep, on every replicate at once. It passes over aliased columns, as R does."""
@@ -131,19 +134,24 @@ class _RegressionPlan(Plan):
         return bilinear_slopes(self.pairs, leverage, residual)
 
     def row_moves(self, totals: np.ndarray) -> Compute:
-        return partial(self._row_moves, self._sweep(totals).matrices[:, :, 0], float(totals[0, -2]))
+        swept, p = self._sweep(totals).matrices[:, :, 0], len(self.shift)
+        maps, to_moves = np.zeros((p + 1, len(swept))), np.zeros((len(swept), len(swept) - 1))
+        maps[self._order[:-1]], maps[p - 1, -1] = -swept[:-1], 1.0
+        to_moves[:-1] = self._to_coefficients.T
+        return partial(self._row_moves, maps, to_moves, float(totals[0, -2]))
 
-    def _row_moves(self, swept: np.ndarray, response_squares: float, tile: Array) -> Array:
+    def _row_moves(
+        self, maps: np.ndarray, to_moves: np.ndarray, response_squares: float, tile: Array
+    ) -> Array:
         """A row moves the fit by -G^-1 z e / (1 - h), where e is its residual and h its leverage."""
         xp, p = namespace(tile), len(self.shift)
         z = rotated(tile, self.shift, np.eye(p) if self.basis is None else self.basis)
-        maps = np.zeros((p + 1, len(swept)))
-        maps[self._order[:-1]], maps[p - 1, -1] = -swept[:-1], 1.0
         parts = linear_parts(maps, z)  # G^-1 z, and then the residual.
-        leverage = (parts[:, -p:-1] * z[:, :-1]) @ xp.ones(p - 1) + self.intercept * parts[:, 0]
-        moves = parts @ xp.asarray(np.pad(self._to_coefficients.T, (0, 1)))
+        leverage = xp.einsum("ij,ij->i", parts[:, -p:-1], z[:, :-1]) + self.intercept * parts[:, 0]
+        moves = parts @ xp.asarray(to_moves)
         moves *= (parts[:, -1] / (leverage - 1))[:, None]
-        moves[:, -1] = (leverage > DOMINANT_SHARE) | (z[:, -1] ** 2 > DOMINANT_SHARE * response_squares)
+        cancels = (leverage > DOMINANT_SHARE) | (z[:, -1] ** 2 > DOMINANT_SHARE * response_squares)
+        moves[xp.flatnonzero(cancels), 0] = CANCELS
         return moves
 
     def own_variances(self, sums: np.ndarray) -> np.ndarray:

@@ -34,6 +34,40 @@ def fill_fixed_blocks(out: Any, n: int, block: int, choices: int, key: Key, repl
                 out[r, np.uint64(k * block + i)] = row - n if row >= n else row
 
 
+@kernel(writes("f8", 2), types.int64, types.int64, types.int64, types.int64, types.int64, KEY, reads("i8"))
+def count_fixed_blocks(
+    out: Any, low: int, n: int, length: int, block: int, choices: int, key: Key, replicates: Any
+) -> None:
+    """Places run round the circle from `low`. The count steps up at a block's start, and down at its end."""
+    width, blocks = out.shape[1], -(-length // block)
+    starts, near, steps = (
+        np.empty(_PIECE, np.int64),
+        np.empty(_PIECE, np.int64),
+        np.zeros(width + 1, np.int32),
+    )
+    for r in range(len(replicates)):
+        for done in range(0, blocks, _PIECE):
+            count, first, found = min(_PIECE, blocks - done), replicates[r] * blocks + done, 0
+            for k in range(count):
+                start = np.int64(_uniform_at(key, first + k) * choices) - low
+                starts[k] = start + n if start < 0 else start
+            for k in range(count):
+                near[np.uint64(found)] = k
+                found += (starts[k] < width) | (starts[k] + block > n)
+            for j in range(found):
+                start = starts[np.uint64(near[j])]
+                stop = start + min(block, length - (done + near[j]) * block)
+                steps[np.uint64(min(start, width))] += 1
+                steps[np.uint64(min(stop, width))] -= 1
+                if stop > n:
+                    steps[0] += 1
+                    steps[np.uint64(min(stop - n, width))] -= 1
+        total = 0
+        for i in range(width):
+            total += steps[i]
+            out[r, i], steps[i] = total, 0
+
+
 @kernel(writes("i8", 2), types.int64, types.float64, KEY, reads("i8"))
 def fill_geometric_blocks(out: Any, n: int, mean: float, key: Key, replicates: Any) -> None:
     """Each place has a uniform for a block's start, and a later one for whether a block begins there."""

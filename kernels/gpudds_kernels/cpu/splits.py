@@ -24,15 +24,16 @@ DOUBT = 1e-9
 
 
 @register_jitable
-def _distribution_functions(p: float, least: int, most: int) -> Any:
-    table = np.zeros((most - least + 1, TERMS))
+def fill_distribution_functions(p: float, least: int, most: int, terms: int, table: Any) -> None:
+    """The first terms of the binomial law's, with a row for each number of trials."""
+    odds, none = p / (1.0 - p), (1.0 - p) ** least
     for trials in range(least, most + 1):
-        mass, total = (1.0 - p) ** trials, 0.0
-        for k in range(TERMS):
+        mass, total = none, 0.0
+        for k in range(terms):
             total += mass
-            table[trials - least, k] = total if k <= trials else 2.0
-            mass *= p / (1.0 - p) * (trials - k) / (k + 1)
-    return table
+            table[trials - least, k] = total if k < trials else 2.0
+            mass *= odds * (trials - k) / (k + 1)
+        none *= 1.0 - p
 
 
 @register_jitable
@@ -50,7 +51,8 @@ def _by_inversion(draws: Any, p: float, key: Key, node: int, replicates: Any, ou
     most = min(most, int(LEAST_REJECTION_MEAN / p) + 1)
     if least > most:
         return
-    table, uniforms = _distribution_functions(p, least, most), np.empty(len(draws))
+    table, uniforms = np.zeros((most - least + 1, TERMS)), np.empty(len(draws))
+    fill_distribution_functions(p, least, most, TERMS, table)
     for r in range(len(draws)):
         uniforms[r] = uniform(random_words(key, SPLIT, replicates[r], node, 0)[0])
     for r in range(len(draws)):
