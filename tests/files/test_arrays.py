@@ -189,7 +189,8 @@ def test_a_save_over_an_empty_hdf5_file(tmp_path):
 def test_zarr_chunks_that_are_cut_along_every_axis_or_missing(tmp_path, options):
     x = X.reshape(100, 4, 5).copy()
     x[30:70, 2:] = 7
-    zarr.create_array(path := tmp_path / "x.zarr", data=x, chunks=(30, 2, 3), fill_value=7, **options)
+    path = tmp_path / "x.zarr"
+    zarr.create_array(path, shape=x.shape, dtype=x.dtype, chunks=(30, 2, 3), fill_value=7, **options)[:] = x
     lazy = gd.load(path, shards=(1, 0, 44, 55))
     assert_same(lazy.persist(), x)
     assert_same(lazy[29:91:2], x[29:91:2])

@@ -1,4 +1,5 @@
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -221,3 +222,17 @@ def test_a_long_row_group_is_held_no_longer_than_its_rows(tmp_path, monkeypatch,
     assert len(opened) == 1
     del tables
     assert not frame.sharded.refs[0]._file.cursors.groups
+
+
+@pytest.mark.parametrize("group_rows", [50, 600])
+def test_callers_on_several_threads_get_their_own_rows(tmp_path, monkeypatch, backend, group_rows):
+    if not backend.shares_memory:
+        pytest.skip("only threads share row groups")
+    monkeypatch.setattr(parquet, "FEW_ROWS", 9)
+    pq.write_table(TABLE, tmp_path / "t.parquet", row_group_size=group_rows)
+    frame = gd.read_parquet(tmp_path / "t.parquet", ["id", "x"], shards=5)
+    spans = [slice(start, 600 - start // 2) for start in range(0, 400, 25)]
+    with ThreadPoolExecutor(4) as pool:
+        tables = pool.map(lambda span: frame[span].persist().to_arrow(), spans)
+    for span, table in zip(spans, tables, strict=True):
+        assert table.equals(TABLE.select(frame.names)[span])

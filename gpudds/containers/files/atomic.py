@@ -51,7 +51,7 @@ def reserve(file: IO[bytes], size: int) -> None:
         _linux("fallocate64")(file.fileno(), 0, ctypes.c_int64(file.tell()), ctypes.c_int64(size))
 
 
-def start_flush(file: Any, start: int = 0, size: int = 0) -> None:
+def start_flush(file: IO[bytes], start: int = 0, size: int = 0) -> None:
     """Have the disk take those bytes, or all, in the background, so that the last flush has little to do."""
     _linux("sync_file_range")(file.fileno(), ctypes.c_int64(start), ctypes.c_int64(size), _START_WRITING)
 

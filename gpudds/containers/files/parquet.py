@@ -241,6 +241,8 @@ def _wanted_rows(files: Sequence[_File], schema: Any, shards: Shards) -> Sharded
         sizes = tuple(
             np.diff(np.interp([0, *accumulate(sizes)], places, counts).round().astype(int)).tolist()
         )
+    for file in files:
+        file.cursors.spare_cores = min(len(sizes), backend.workers) < pa.cpu_count()
     # A process would hold a whole row group for its own few rows, where threads share it.
     reach = 2 * backend.workers if backend.shares_memory else 0
     return file_shards(pieces, lengths, planned(backend, sizes), partial(_shard, schema, reach))

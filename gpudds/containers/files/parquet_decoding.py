@@ -29,18 +29,17 @@ def open_reader(path: str, footer: Any = None) -> Any:
 class _Source:
     """Some columns of a file, which is not opened until rows are wanted."""
 
-    def __init__(self, path: str, schema: Any, size: int, threaded: bool, footer: Any) -> None:
-        self._path, self._schema, self._size, self._threaded = path, schema, size, threaded
-        self._footer = footer
+    def __init__(self, path: str, schema: Any, size: int, footer: Any) -> None:
+        self._path, self._schema, self._size, self._footer = path, schema, size, footer
         self._reader: Any = None
 
     def _plain(self, table: Any) -> Any:
         """With the file's notes, pandas would make a column its index again."""
         return arrow.conformed(table.replace_schema_metadata(), self._schema)
 
-    def tables(self, group: int, rows: int, at_once: bool) -> Iterator[Any]:
+    def tables(self, group: int, rows: int, at_once: bool, threaded: bool) -> Iterator[Any]:
         self._reader, names = self._reader or open_reader(self._path, self._footer), self._schema.names
-        threads = self._threaded and len(names) > 1 and rows * len(names) >= LEAST_THREADED_VALUES
+        threads = threaded and len(names) > 1 and rows * len(names) >= LEAST_THREADED_VALUES
         if at_once:
             yield self._plain(self._reader.read_row_group(group, names, threads))
             return
@@ -80,6 +79,8 @@ class Cursors(KeepsPlace):
     def __init__(self, threaded: bool, footer: Any = None) -> None:
         super().__init__()
         self.threaded, self.footer = threaded, footer
+        self.spare_cores = True
+        """Whether the workers that read the file leave a core idle."""
         self.groups = _SharedGroups()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -90,7 +91,8 @@ class Cursor:
     """Decodes some columns forwards, `size` rows at a time. Parquet cannot seek inside a row group."""
 
     def __init__(self, path: str, stops: Sequence[int], schema: Any, size: int, others: Cursors) -> None:
-        self._source = _Source(path, schema, size, others.threaded, others.footer)
+        self._source = _Source(path, schema, size, others.footer)
+        self._threaded, self._spare_cores = others.threaded, others.spare_cores
         self._stops, self._size = stops, size
         self._groups, self._names = others.groups, tuple(schema.names)
         self._group, self._first, self._end = -1, 0, 0
@@ -98,12 +100,15 @@ class Cursor:
         self._table: Any = None
         self._tables: Iterator[Any] = iter(())
 
-    def _enter(self, group: int) -> None:
+    def _enter(self, group: int, start: int) -> None:
         first = self._stops[group - 1] if group else 0
         self._group, self._first, self._end, self._table = group, first, first, None
         rows = self._stops[group] - first
         self._shared = self._groups.find(self._names, group, create=rows <= self._size)
-        self._tables = self._source.tables(group, rows, at_once=self._shared is not None)
+        at_once = self._shared is not None
+        # More threads than cores only help where others wait for the group, or rows must be passed over.
+        threaded = self._threaded and (self._spare_cores or at_once or start > first)
+        self._tables = self._source.tables(group, rows, at_once, threaded)
         if self._shared is not None:
             self._tables = self._shared.tables(self._tables)
 
@@ -115,7 +120,7 @@ class Cursor:
         pieces = []
         while start < stop:
             if (group := bisect_right(self._stops, start)) != self._group or start < self._first:
-                self._enter(group)
+                self._enter(group, start)
             while start >= self._end:
                 check_cancelled()
                 self._table = next(self._tables)

@@ -4,8 +4,7 @@ A file is a mark, its pages, a footer that says where they lie, the footer's len
 fields' numbers are those of parquet.thrift, in the format's specification.
 """
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from gpudds.containers import lazy
 from gpudds.containers.files import thrift
@@ -49,21 +48,27 @@ def _move(group: thrift.Struct, distance: int) -> None:
         _shift(chunk[_DETAILS][1], _PAGE_OFFSETS, distance)
 
 
-def join(path: str, parts: Iterable[Part]) -> None:
-    """Write the rows of one or more parts, in order, and close the parts."""
-    rows, count, groups = 0, 0, bytearray()
-    with open(path, "wb") as out:
+class Joined:
+    """Writes the rows of one or more parts, in order, to an empty file."""
+
+    def __init__(self, out: IO[bytes]) -> None:
+        self._out, self._groups, self._count, self._rows = out, bytearray(), 0, 0
         out.write(MARK)
-        for file, pages_end, footer in parts:
-            for group in footer[_ROW_GROUPS][1]:
-                _move(group, out.tell() - len(MARK))
-                thrift.append(groups, group)
-            rows, count = rows + footer[_ROWS][1], count + len(footer[_ROW_GROUPS][1])
-            reserve(out, pages_end - len(MARK))
-            with file:
-                file.seek(len(MARK))
-                for start, stop in lazy.blocks(len(MARK), pages_end, lazy.BLOCK_BYTES):
-                    write_behind(out, file.read_buffer(stop - start))
-        footer[_ROWS][1], footer[_ROW_GROUPS][1] = rows, thrift.list_header(count) + groups
+
+    def add(self, part: Part) -> None:
+        out, (file, pages_end, self._footer) = self._out, part
+        for group in self._footer[_ROW_GROUPS][1]:
+            _move(group, out.tell() - len(MARK))
+            thrift.append(self._groups, group)
+            self._count += 1
+        reserve(out, pages_end - len(MARK))
+        file.seek(len(MARK))
+        for start, stop in lazy.blocks(len(MARK), pages_end, lazy.BLOCK_BYTES):
+            write_behind(out, file.read_buffer(stop - start))
+        self._rows += self._footer[_ROWS][1]
+
+    def finish(self) -> None:
+        footer = self._footer
+        footer[_ROWS][1], footer[_ROW_GROUPS][1] = self._rows, thrift.list_header(self._count) + self._groups
         thrift.append(ending := bytearray(), footer)
-        out.write(ending + len(ending).to_bytes(4, "little") + MARK)
+        self._out.write(ending + len(ending).to_bytes(4, "little") + MARK)

@@ -2,25 +2,24 @@
 
 import os
 from base64 import b64encode
-from collections import deque
-from collections.abc import Generator, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from collections.abc import Iterator, Sequence
 from functools import partial
 from math import ceil
+from threading import Condition, Lock
 from typing import Any
 
 from gpudds.containers.files.atomic import files_under, once, replacing, start_flush
 from gpudds.containers.files.parquet import SCHEMA_KEY, is_hidden
-from gpudds.containers.files.parquet_joining import Part, join, part
+from gpudds.containers.files.parquet_joining import Joined, part
 from gpudds.containers.files.paths import absolute
 from gpudds.containers.lazy import blocks
 from gpudds.containers.tables import arrow
 from gpudds.containers.tables.arrow import pa, pq
 from gpudds.containers.tables.dframe import DFrame
 from gpudds.containers.tables.rows import Rows, chained
-from gpudds.runtime.backend import Task
+from gpudds.runtime.backend import Backend, Task
 from gpudds.runtime.sharded import Sharded
+from gpudds.runtime.worker import check_cancelled
 
 MOST_FOLDERS = 100_000
 LEAST_CHUNK_ROWS = 1024
@@ -60,49 +59,69 @@ def _encode(sink: Any, schema: Any, batches: Iterator[Any]) -> None:
     batch = next(batches, None)
     columns = () if batch is None else zip(schema.names, batch.columns, strict=True)
     repeating = [name for name, column in columns if _repeats(column)]
-    with pq.ParquetWriter(
-        sink, schema, use_dictionary=repeating, write_page_checksum=True, write_batch_size=ENCODED_VALUES
-    ) as writer:
+    options = {"write_page_checksum": True, "write_page_index": False, "write_batch_size": ENCODED_VALUES}
+    with pq.ParquetWriter(sink, schema, use_dictionary=repeating, **options) as writer:
         while batch is not None:
             writer.write_table(pa.Table.from_arrays(list(map(_joined, batch.columns)), schema=schema))
-            if (batch := next(batches, None)) is not None:
-                start_flush(sink)
+            batch = next(batches, None)
+
+
+def _flushing(path: str, batches: Iterator[Any]) -> Iterator[Any]:
+    for number, batch in enumerate(batches):
+        if number:
+            with open(path, "rb+") as file:  # Older Arrow does not give its own descriptor.
+                start_flush(file)
+        yield batch
 
 
 def _write_file(path: str, schema: Any, *shards: Rows) -> None:
     """Row groups run on from one shard into the next."""
     with pa.OSFile(path, "wb") as sink:
-        _encode(sink, schema, _batches(schema, chained(*shards)))
+        _encode(sink, schema, _flushing(path, _batches(schema, chained(*shards))))
 
 
-def _encoded(schema: Any, batch: Any) -> Part:
-    _encode(sink := pa.BufferOutputStream(), schema, iter([batch]))
-    return part(pa.BufferReader(sink.getvalue()))
+class _Turns:
+    """Threads take the batches in order, encode each as a file, and wait for their turn to add it."""
+
+    def __init__(self, schema: Any, batches: Iterator[Any], joined: Joined) -> None:
+        self._schema, self._batches, self._joined = schema, enumerate(batches), joined
+        self._reading, self._turn, self._added = Lock(), Condition(), 0
+
+    def _take(self) -> tuple[int, Any] | None:
+        with self._reading:
+            return next(self._batches, None)
+
+    def work(self) -> None:
+        for number, batch in iter(self._take, None):
+            _encode(sink := pa.BufferOutputStream(), self._schema, iter([batch]))
+            encoded = part(pa.BufferReader(sink.getvalue()))
+            with self._turn:
+                while self._added != number:
+                    check_cancelled()
+                    self._turn.wait(0.05)
+                self._joined.add(encoded)
+                self._added += 1
+                self._turn.notify_all()
 
 
-def _encoded_ahead(schema: Any, batches: Iterator[Any], threads: int) -> Generator[Part, None, None]:
-    with ThreadPoolExecutor(threads, "gpudds-parquet") as pool:
-        pending: deque[Future[Part]] = deque()
-        for batch in batches:
-            pending.append(pool.submit(_encoded, schema, batch))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-
-
-def _write_on_threads(path: str, schema: Any, *shards: Rows) -> None:
-    """Arrow encodes a file on one thread, so each row group is encoded as a file, and those are joined."""
-    rows, names = chained(*shards), schema.names
-    if rows.length * len(names) < LEAST_THREADED_VALUES:
-        return _write_file(path, schema, rows)
-    count = max(ceil(rows.length / rows.batch_rows(names)), 2)
+def _group_rows(rows: Rows, names: Sequence[str], workers: int) -> int:
+    """The rows in each group, if they are worth encoding side by side; or else 0."""
+    if workers == 1 or rows.length * len(names) < LEAST_THREADED_VALUES:
+        return 0
+    count = ceil(rows.length / rows.batch_rows(names))
     size = ceil(rows.length / (count + count % 2))
-    if size < LEAST_JOINED_ROWS:
-        return _write_file(path, schema, rows)
+    return size if size >= LEAST_JOINED_ROWS else 0
+
+
+def _write_on_threads(backend: Backend, path: str, schema: Any, rows: Rows) -> None:
+    """Arrow encodes a file on one thread, so the row groups are encoded apart and joined."""
+    if not (size := _group_rows(rows, names := schema.names, backend.workers)):
+        return once(backend, _write_file, path, schema, rows)
     batches = (rows.read(names, start, stop) for start, stop in blocks(0, rows.length, size))
-    with closing(_encoded_ahead(schema, batches, min(pa.cpu_count(), MOST_THREADS))) as parts:
-        join(path, parts)
+    with open(path, "wb") as out:
+        work = _Turns(schema, batches, joined := Joined(out)).work
+        backend.run([Task(worker, work) for worker in range(min(backend.workers, MOST_THREADS))])
+        joined.finish()
 
 
 def _write_folders(folder: str, number: int, schema: Any, keys: Sequence[str], rows: Rows) -> None:
@@ -122,23 +141,27 @@ def _write_folders(folder: str, number: int, schema: Any, keys: Sequence[str], r
 
 
 def _join_files(path: str, paths: Sequence[str]) -> None:
-    join(path, (part(pa.OSFile(each)) for each in paths))
+    with open(path, "wb") as out:
+        joined = Joined(out)
+        for each in paths:
+            with pa.OSFile(each) as file:
+                joined.add(part(file))
+        joined.finish()
 
 
 def _write_one_file(path: str, sharded: Sharded, schema: Any) -> None:
     backend, runs = sharded.backend, list(sharded.runs())
-    if backend.shares_memory or len(runs) == 1:
-        write = _write_on_threads if backend.shares_memory else _write_file
-        backend.run([Task(sharded.owners[0], partial(write, path, schema), sharded.refs)])
-        return
-    paths = [f"{path}-{number}" for number in range(len(runs))]
+    if backend.shares_memory:
+        return _write_on_threads(backend, path, schema, chained(*sharded.refs))
+    paths = [f"{path}-{number}" for number in range(len(runs))] if len(runs) > 1 else [path]
     backend.run(
         [
             Task(owner, partial(_write_file, own, schema), sharded.refs[run])
             for own, (owner, run) in zip(paths, runs, strict=True)
         ]
     )
-    once(backend, _join_files, path, paths)
+    if len(runs) > 1:
+        once(backend, _join_files, path, paths)
 
 
 def _check_replaceable(folder: str) -> None:

@@ -144,7 +144,11 @@ def _start_zarr(path: str, outline: _Outline) -> Chunks:
     least = min(ceil(outline.nbytes / LEAST_CHUNK_BYTES), LEAST_CHUNKS)
     rows = ceil(length / max(ceil(CHUNKS_PER_BLOCK * length / block_rows(outline)), least, 1))
     chunks = tuple(max(n, 1) for n in (rows, *outline.shape[1:]))
-    options = {"shape": outline.shape, "dtype": outline.dtype, "attributes": outline.attributes}
+    options = {
+        "shape": outline.shape,
+        "dtype": outline.dtype.newbyteorder("="),
+        "attributes": outline.attributes,
+    }
     return Chunks(path, require("zarr", "io").create_array(Path(path), chunks=chunks, **options))
 
 

@@ -118,7 +118,9 @@ class Hdf5(Stored):
 
 
 def plain_offset(dataset: Any, root: Any) -> int | None:
-    """Where a dataset lies in its file, `root`, if it is there as NumPy's bytes in one run."""
+    """Where a dataset lies in the file `root`, if it is there as NumPy's bytes in one run."""
+    if dataset.id.fileno != root.id.fileno:
+        return None
     plain = dataset.id.get_type() == require("h5py", "io").h5t.py_create(dataset.dtype)
     return dataset.id.get_offset() if plain and not root.userblock_size else None
 

@@ -46,7 +46,7 @@ def _end(data: bytes, at: int, kind: int) -> int:
 
 
 def decoded(data: bytes, plan: Plan, at: int = 0) -> tuple[Struct, int]:
-    """The struct that starts at `at`, and its end. Its numbers must not be negative."""
+    """The struct that starts at `at`, and its end."""
     struct: Struct = {}
     value: Any
     number = 0
@@ -57,7 +57,7 @@ def decoded(data: bytes, plan: Plan, at: int = 0) -> tuple[Struct, int]:
             number >>= 1
         if kind == _INT64:
             value, at = _varint(data, at)
-            value >>= 1
+            value = (value >> 1) ^ -(value & 1)
         elif number not in plan:
             value = data[at : (at := _end(data, at, kind))]
         elif kind == _STRUCT:
@@ -96,7 +96,7 @@ def append(out: bytearray, struct: Struct) -> None:
             _append_varint(out, number << 1)
         last = number
         if kind == _INT64:
-            _append_varint(out, value << 1)
+            _append_varint(out, (value << 1) ^ (value >> 63))
         elif type(value) is bytes:
             out += value
         elif kind == _STRUCT:
