@@ -83,7 +83,7 @@ def test_takes_a_cupy_matrix_and_leaves_it_as_it_is(cupy):
 @pytest.mark.parametrize("function", [np.sum, np.mean, np.std, np.min, np.max, np.count_nonzero])
 def test_statistics(function, dtype):
     dense = (abs(DENSE) if dtype == "u1" else DENSE).astype(dtype)
-    for axis in (0, 1):
+    for axis in (0, 1, None):
         assert_same(function(place(dense), axis), function(dense, axis), rtol=1e-14)
 
 
@@ -113,6 +113,8 @@ def test_preparation():
     assert_matches((x > 2).astype("f4") - x[::-1], (DENSE > 2).astype("f4") - DENSE[::-1])
     assert_matches(x[x.max(1) > 3][:, [6, 0, 6, 3]], DENSE[DENSE.max(1) > 3][:, [6, 0, 6, 3]])
     assert_matches(x[3:20, 2:][:, []], DENSE[3:20, :0])
+    assert_matches(x[[39, 2, 2, 20]], DENSE[[39, 2, 2, 20]])
+    assert_same(x[:, 3], DENSE[:, 3])
 
 
 @pytest.mark.parametrize("panel", [4, 2048])

@@ -304,9 +304,11 @@ def test_rearranging_keeps_every_bit(dtype):
 
 
 def test_a_few_shuffled_rows_cost_no_copy_of_the_rest():
-    x = gd.asarray(matrix := counts(4000, 100, 0.5), 5)
-    assert_matches(x[[3999, 7, 2000]], matrix[[3999, 7, 2000]])
-    assert peak_bytes(lambda: x[[3999, 7, 2000]]) < matrix.data.nbytes / 10
+    matrix, rows = counts(4000, 100, 0.5), [3999, 7, 2000]
+    assert_matches(gd.asarray(matrix, 5)[rows], matrix[rows])
+    with gd.use_backend("threads", workers=2, device="cpu"):  # Other processes' memory is not traced.
+        x = gd.asarray(matrix, 5)
+        assert peak_bytes(lambda: x[rows]) < matrix.data.nbytes / 10
 
 
 def test_threads_collect_a_large_matrix_into_new_memory():
@@ -319,3 +321,12 @@ def test_rows_stay_sparse_when_their_original_is_forgotten():
     rows = observations(gd.asarray(counts(9, 4)), sparse=True)
     assert replace(rows, original=None).sparse
     assert not observations(np.eye(3)).sparse
+
+
+@pytest.mark.parametrize("dtype", ["f8", "u8", "f4", "i1"])
+def test_extremes_of_long_rows(dtype):
+    dense = np.tile(hard_values(dtype), 9)
+    dense[7] = np.arange(360) % 100 + 1
+    x = gd.asarray(sparse.csr_array(dense), (0, 1, 22))
+    np.testing.assert_array_equal(x.min(axis=1).collect(), dense.min(axis=1))
+    np.testing.assert_array_equal(x.max(axis=1).collect(), dense.max(axis=1))

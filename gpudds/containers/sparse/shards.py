@@ -109,12 +109,12 @@ def gathered(sharded: Sharded) -> Csr:
         np.zeros(sum(sharded.sizes) + 1, np.int64),
     )
     whole = Csr(*arrays, pieces[0].shape[1])
-    places = zip(sharded.owners, sharded.starts, entries, pieces, strict=True)
+    writes = [partial(_write, whole, *place) for place in zip(sharded.starts, entries, pieces, strict=True)]
     if backend.shares_memory and not layout.is_small(whole.data.nbytes):
-        backend.run([Task(owner, partial(_write, whole, *where), ()) for owner, *where in places])
+        backend.run([Task(owner, write, ()) for owner, write in zip(sharded.owners, writes, strict=True)])
     else:
-        for _, *where in places:
-            _write(whole, *where)
+        for write in writes:
+            write()
     return whole
 
 

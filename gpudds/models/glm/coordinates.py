@@ -26,8 +26,10 @@ class Coordinates(NamedTuple):
     @classmethod
     def plain(cls, origin: np.ndarray, intercept: bool) -> "Coordinates":
         p = len(origin)
-        chosen = np.arange(-intercept, p) % (p + 1)
-        return cls(origin, np.eye(p + 1)[:, chosen], np.arange(len(chosen)), chosen)
+        kept, chosen = np.arange(p + intercept), np.array([*[p] * intercept, *range(p)], int)
+        matrix = np.zeros((p + 1, len(kept)), order="F")
+        matrix[chosen, kept] = 1.0
+        return cls(origin, matrix, kept, chosen)
 
     def times(self, matrix: np.ndarray) -> "Coordinates":
         return self._replace(matrix=self.matrix @ matrix, chosen=None)

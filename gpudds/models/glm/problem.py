@@ -37,7 +37,7 @@ class Point(NamedTuple):
 
     @property
     def valid(self) -> bool:
-        return self.deviance < np.inf and isfinite(self.information.trace() + self.pearson)
+        return self.deviance < np.inf and isfinite(sum(self.information.diagonal().tolist(), self.pearson))
 
 
 class Change(NamedTuple):

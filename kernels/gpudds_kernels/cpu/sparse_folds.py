@@ -14,6 +14,9 @@ from gpudds_kernels.csr import LEAST, MOST, SUM, Csr
 CSR = (reads, reads("i4"), reads("i8"))
 """The types of a kernel's first three arguments: `data`, `indices` and `indptr`."""
 
+LONG_ROW = 32
+"""Beyond this many entries a row, NumPy's vectors find its extremes sooner than a plain loop does."""
+
 
 @register_jitable
 def entries(indptr: Any, row: int) -> range:
@@ -51,7 +54,11 @@ def _fold_into(dtype: np.dtype) -> Any:
 
 def fold(x: Csr, axis: int, how: int, start: np.generic) -> np.ndarray:
     out = np.full(x.shape[1 - axis], start)
-    _fold_into(out.dtype)(x.data, x.indices, x.indptr, axis, how, out)
+    if axis and how != SUM and x.nnz > LONG_ROW * len(x):
+        filled = np.flatnonzero(np.diff(x.indptr))
+        out[filled] = (np.minimum if how == LEAST else np.maximum).reduceat(x.data, x.indptr[filled])
+    else:
+        _fold_into(out.dtype)(x.data, x.indices, x.indptr, axis, how, out)
     return out
 
 

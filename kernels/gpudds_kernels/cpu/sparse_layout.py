@@ -15,7 +15,7 @@ from gpudds_kernels.csr import MOST_COLUMNS, Csr
 REPEATED = 16
 
 
-def _unsigned(count: int, x: Csr) -> np.ndarray:
+def _unsigned(count: Any, x: Csr) -> np.ndarray:
     """Room for values of the type of `x`."""
     return np.empty(count, f"u{x.dtype.itemsize}")
 
@@ -33,7 +33,8 @@ def _first_from(indices: Any, indptr: Any, row: int, column: int) -> Any:
 
 
 @kernel(reads("i4"), reads("i8"))
-def _index_faults(indices: Any, indptr: Any) -> tuple[int, int]:
+def _index_faults(indices: Any, indptr: Any) -> tuple[Any, int]:
+    """The largest index, with negative ones as very large, and how many fail to rise within their rows."""
     most, falls = np.uint32(indices[0]), 0
     for entry in range(np.uint64(1), np.uint64(len(indices))):
         most = max(most, np.uint32(indices[entry]))

@@ -65,6 +65,8 @@ def _copy_rows(sources: Any, indptr: Any, itemsize: int, data: Any, indices: Any
 def take_rows(pieces: Sequence[Csr], rows: np.ndarray) -> Csr:
     table, first, dtype = [], 0, pieces[0].dtype
     for x in pieces:
+        if x.dtype != dtype:
+            raise TypeError("sparse pieces must have one type to be joined")
         table.append((first, x.data.ctypes.data, x.indices.ctypes.data, x.indptr.ctypes.data))
         first += len(x)
     sources, indptr = np.empty((len(rows), 2), np.int64), np.zeros(len(rows) + 1, np.int64)
