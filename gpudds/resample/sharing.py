@@ -92,6 +92,8 @@ def side_by_side(draw: Callable[[slice], Any], count: int, values_each: int) -> 
 def in_row_runs(work: Callable[[slice], Any], matrix: np.ndarray) -> list[Any]:
     """`work` for runs of a matrix's rows, side by side. The runs do not depend on the number of workers."""
     runs = even_runs(len(matrix), min(-(-matrix.size // (4 * LEAST_VALUES_PER_THREAD)), MOST_ROUNDS))
+    if len(runs) == 1:
+        return [work(runs[0])]
     found = side_by_side(lambda some: [*map(work, runs[some])], len(runs), matrix.size // len(runs))
     return [*chain.from_iterable(found)]
 

@@ -118,7 +118,8 @@ class Table:
             rows = observations(self.data, passes=passes).select(distinct)
         rows = rows.select([distinct.index(j) for j in positions])
         small = rows.n * rows.p <= FEW_VALUES and rows.sharded.backend.shares_memory
-        return replace(rows, sharded=map_keep(rows.sharded, _converted)) if small else rows
+        as_it_is = type(self.data) is np.ndarray and list(positions) == list(range(self.width))
+        return replace(rows, sharded=map_keep(rows.sharded, _converted)) if small and not as_it_is else rows
 
     def _column(self, position: int) -> Any:
         if self.frame is not None:

@@ -115,3 +115,16 @@ def test_many_small_shards_give_the_replicates_of_one():
     statistics = [gd.stats.mean(), gd.stats.median(1)]
     many = gd.boot(gd.asarray(x, 150), statistics, 20, strata=gd.asarray(strata, 100), seed=1)
     assert_same(many.t, gd.boot(x, statistics, 20, strata=strata, seed=1).t, atol=1e-15)
+
+
+@pytest.mark.parametrize(("name", "columns"), [("mean", 50), ("var", 50), ("corr", 11)])
+def test_the_influence_on_many_outputs_is_that_on_each(name, columns):
+    x = np.random.default_rng(0).exponential(size=(40, columns)) + 99 * (np.arange(columns) % 2)
+    together = gd.boot(x, name, 2, seed=0).influence()[:, -1]
+    assert_same(together, gd.boot(x[:, -2:], name, 2, seed=0).influence()[:, -1], rtol=1e-10, atol=1e-13)
+
+
+def test_columns_read_in_place_give_the_bits_of_a_copy():
+    x = np.random.default_rng(0).normal(size=3001)[1:].reshape(-1, 3)
+    found = [gd.boot(each, "mean", 20, "poisson", seed=0) for each in (x, np.asfortranarray(x))]
+    assert_same(*(np.vstack([each.t0, each.t, each.acceleration]) for each in found))

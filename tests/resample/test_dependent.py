@@ -6,8 +6,10 @@ import pytest
 from scipy import signal
 
 import gpudds as gd
+from gpudds.resample import censored
 from gpudds.resample.series import Blocks
 from gpudds_kernels.operations import fill_uniform
+from gpudds_kernels.resampling import invert_hazards
 from tests.oracles import from_r
 from tests.resample.plain import assert_agrees_with_r
 from tests.support import assert_same
@@ -106,6 +108,36 @@ def test_blocks_follow_the_stream_of_uniforms():
     latest = np.maximum.accumulate(np.arange(length) * (chances * 7 < 1))
     rows = (starts[latest] * n).astype(int) + np.arange(length) - latest
     assert_same(geometric.indices(np.array([3]))[0], rows % n)
+
+
+@pytest.mark.backends
+@pytest.mark.parametrize(
+    ("block", "endcorr"), [(1, True), (37, True), (37, False), (4999, True), (9001, True)]
+)
+def test_blocks_are_counted_a_tile_at_a_time(block, endcorr, small_tiles):
+    x = np.random.default_rng(0).exponential(size=9001)
+    result = gd.tsboot(gd.asarray(x, (7000, 0, 2001)), "var", 3, l=block, endcorr=endcorr, seed=1)
+    assert_same(result.t[:, 0], [x[result.indices(r)].var(ddof=1) for r in range(3)], rtol=1e-12)
+    units = np.array([5, 5, 7, 8])
+    assert_same(result.source.scheme.weights(units, np.array([2]))[0], 1.0 * result.counts(2)[units])
+
+
+def test_hazards_are_inverted_as_by_a_search():
+    rng = np.random.default_rng(0)
+    hazards = [[], [np.inf], [0.5, 0.5, 7.0], np.r_[np.geomspace(1e-30, 1e9, 300), np.inf]]
+    rows = np.arange(400).reshape(4, -1)
+    laws = [
+        censored._Law(own, np.arange(len(each) + 1.0), np.array(each))
+        for own, each in zip(rows, hazards, strict=True)
+    ]
+    draws = rng.choice([0, np.inf, 0.5, 7, *hazards[3][::9], *rng.exponential(size=20)], (2, 4, 100))
+    expected = [[law.hazard.searchsorted(own) for law, own in zip(laws, half, strict=True)] for half in draws]
+    invert_hazards(*censored._Laws.of(laws, laws, 400), draws.reshape(-1))
+    assert_same(draws, np.array(expected, float))
+
+
+def test_the_weird_bootstrap_with_no_failures():
+    assert_same(gd.censboot(np.c_[LYNX, 0 * LYNX], len, 2, "weird", seed=0).t, np.full((2, 1), 114.0))
 
 
 def test_a_pandas_series_keeps_its_times():

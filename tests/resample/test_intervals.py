@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import gpudds as gd
+from gpudds.resample import intervals
 from tests.resample.plain import skewed
 from tests.support import assert_same
 
@@ -140,3 +141,19 @@ def test_the_plot_shows_every_replicate_and_the_original():
     assert sum(bar.get_height() * bar.get_width() for bar in histogram.patches) == pytest.approx(1)
     assert histogram.lines[0].get_xdata()[0] == result.t0[0]
     assert_same(quantiles.lines[0].get_ydata(), np.sort(result.t[:, 0]))
+
+
+@pytest.mark.filterwarnings("ignore::gpudds.BootWarning")
+@pytest.mark.parametrize("kind", TYPES)
+def test_hard_outputs_together_get_their_own_intervals(kind, monkeypatch):
+    monkeypatch.setattr(intervals, "SORTED_VALUES", 600)
+    t = np.random.default_rng(0).exponential(size=(200, 7)) * [1, 1e-200, 1e200, 1, 1, 1, 1]
+    t[::3, 3], t[1, 3], t[:, 4], t[:, 5], t[0, 6] = np.nan, -np.inf, 0.1, np.nan, 1e12
+    t0, variances = t[2], np.ones_like(t)
+    together = gd.boot_ci(t0, t, kind, 0.8, np.tile(X[:9, :1], 7), variances[0], variances)
+    for k, finite in enumerate(np.isfinite(t).T):
+        own = t[finite, k] if finite.any() else t[:, k]
+        alone = gd.boot_ci(t0[k], own, kind, 0.8, X[:9, 0], 1.0, np.ones_like(own))
+        assert_same([together.low[k], together.high[k]], [*alone.low, *alone.high], rtol=1e-12)
+        assert together.types[k] == alone.type
+    assert together.low[4] == together.high[4] == 0.1

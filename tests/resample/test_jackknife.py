@@ -104,6 +104,27 @@ def test_the_deletion_of_an_outlier_is_right_too(name, outlier):
     assert_same(gd.jackknife(x, statistic).values, by_hand(x, plain), rtol=1e-9, atol=1e-13)
 
 
+@pytest.mark.parametrize("name", ["mean", "sum"])
+def test_a_deletion_that_takes_a_shifted_mean_to_zero(name):
+    x, (statistic, plain) = 1e6 + skewed(601), BUILT_IN[name]
+    x[1, 0], x[3, 0] = -599e6, 7e7  # The subsample that picks the shift misses both.
+    exact = x.astype(np.longdouble)
+    assert_same(gd.jackknife(x, statistic).values, by_hand(exact, plain).astype(float), rtol=1e-9)
+
+
+@pytest.mark.parametrize("scale", [1.0, 1e-170, 1e170])
+def test_strata_that_span_the_workers_runs(scale):
+    x, strata = (
+        np.random.default_rng(0).normal(size=(30_000, 9)),
+        np.minimum(np.arange(30_000), 20_000) // 9_999,
+    )
+    strata[-1] = 3
+    result, groups = gd.jackknife(x * scale, "sum", strata=strata), [x[strata == s] for s in range(4)]
+    assert_same(result.se / scale, np.sqrt(sum(g.var(axis=0) * (len(g) - 1) for g in groups)), rtol=1e-11)
+    influence = np.vstack([(g - g.mean(axis=0)) * (1 - 1 / len(g)) for g in groups])
+    assert_same(result.influence / scale / len(x), influence, atol=1e-12)
+
+
 def test_a_regression_with_an_outlier_or_a_lone_dummy():
     x = skewed(80)
     x[3, 2] = 1e9

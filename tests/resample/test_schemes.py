@@ -5,6 +5,9 @@ import pytest
 from scipy import stats
 
 import gpudds as gd
+from gpudds.resample import schemes
+from gpudds.resample.design import make_design
+from gpudds.resample.table import Table
 from tests.support import assert_same
 
 SIZES = [6, 6, 23, 23]
@@ -68,6 +71,31 @@ def test_importance_draws_follow_the_weights():
     assert not counts[weights == 0].any()
     expected = weights[weights > 0] * counts.sum() / weights.sum()
     assert 0.0005 < stats.chisquare(counts[weights > 0], expected).pvalue < 0.9995
+
+
+@pytest.mark.parametrize("tilted", [False, True])
+def test_small_strata_draw_together_as_they_do_alone(tilted):
+    rng, offsets = np.random.default_rng(0), np.cumsum([0, *range(1, 36), 255, 256, 3, 3])
+    chances = rng.exponential(size=offsets[-1]) ** 4 * (rng.random(offsets[-1]) < 0.7)
+    chances[offsets[:-1] + rng.integers(np.diff(offsets))] += 1e-9
+    scheme = schemes.Importance.of((1, 2), offsets, chances) if tilted else schemes.Ordinary((1, 2), offsets)
+    replicates = np.arange(5, 140)
+    alone = [scheme.stratum_weights(s, np.arange(n), replicates) for s, n in enumerate(np.diff(offsets))]
+    for units in (np.arange(offsets[-1]), np.array([1, 1, 3, 4]), np.array([4, 5, 200, 1145])):
+        assert_same(scheme.weights(units, replicates), np.hstack(alone)[:, units])
+
+
+def test_likelihood_ratios_within_strata():
+    result = gd.boot(X, "mean", 20, strata=STRATA, importance=9 + X, seed=0)
+    tilts = (9 + X) / (np.bincount(STRATA, 9 + X) / SIZES)[STRATA]
+    ratios = np.array([1 / tilts[result.indices(r)].prod() for r in range(20)])
+    assert_same(result.weights, ratios / ratios.mean(), rtol=1e-12)
+
+
+def test_rows_of_very_many_strata_are_numbered_in_order():
+    labels = np.random.default_rng(0).permutation(140_000) // 2
+    design = make_design(len(labels), [Table(labels).labels(labels, "strata")])
+    assert_same(design.gathered.of_rows, labels.argsort(kind="stable").argsort())
 
 
 def test_importance_weights_undo_the_tilt():

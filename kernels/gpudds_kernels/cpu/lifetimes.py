@@ -11,7 +11,7 @@ from gpudds_kernels.cpu.compiler import kernel, reads, writes
 @register_jitable(forceinline=True)
 def _slot(hazard: float, scale: float, first: int, stop: int) -> int:
     """A law has a slot for each of its places, of equal width in the cumulative hazard."""
-    return first + np.int64(min(stop - first - 1.0, hazard * scale))
+    return first + int(min(stop - first - 1.0, hazard * scale))
 
 
 @kernel(reads("f8"), reads("i8"), reads("f8"), writes("i8"))
