@@ -45,10 +45,13 @@ FillRows = Callable[[Array, Array], None]
 
 
 class _Columns:
-    """Some of a shard's columns. They are copied a tile at a time, as they are read."""
+    """Some of a shard's columns. They are picked a tile at a time, as they are read."""
 
     def __init__(self, positions: Sequence[int], shard: Any, start: int) -> None:
-        self._shard, self._positions = shard, list(positions)
+        self._shard = shard
+        self._positions: slice | list[int] = list(positions)
+        if len(positions) >= 8 and self._positions == list(range(positions[0], positions[-1] + 1)):
+            self._positions = slice(positions[0], positions[-1] + 1)  # A wide view reads as fast as a copy.
         self.shape = (shard.shape[0], len(positions))
 
     def __getitem__(self, rows: slice) -> Array:
