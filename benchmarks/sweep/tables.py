@@ -15,8 +15,11 @@ from benchmarks.sweep.forms import FORMS, ON_CLUSTERS, TEN_TIMES, USUAL
 SOURCES = {"Polars": pl.from_pandas, "Arrow": pa.table}
 """These have the usual size. The other forms come from pandas."""
 
+MISSING = "missing values"
+"""The usual size, with a twentieth of the numbers missing."""
+
 NAMES = ["tiny", "3 columns", USUAL, "33 columns", "200 columns", TEN_TIMES, "float32", "integers"]
-NAMES += [*SOURCES, "1,000 shards"]
+NAMES += [*SOURCES, "1,000 shards", MISSING]
 
 
 class Table(NamedTuple):
@@ -42,8 +45,10 @@ def table(name, keyed=False):
     """Columns of numbers, x0, x1 and so on; and if `keyed`, two of text and two of integers after them."""
     if gd.current_backend().name != "threads" and name not in ON_CLUSTERS:
         pytest.skip("timed on threads only")
-    form = FORMS[USUAL if name in SOURCES else name]
+    form = FORMS[USUAL if name in (*SOURCES, MISSING) else name]
     values = form.convert(np.random.default_rng(0).standard_normal((form.rows, form.columns)))
+    if name == MISSING:
+        values[np.random.default_rng(3).random(values.shape) < 0.05] = np.nan
     pandas = pd.DataFrame(values, columns=[f"x{j}" for j in range(form.columns)])
     if keyed:
         pandas = pd.concat([pandas, pd.DataFrame(_keys(form.rows))], axis=1)

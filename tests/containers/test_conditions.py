@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 import pytest
 
 import gpudds as gd
-from gpudds.containers.tables import rows, texts
+from gpudds.containers.tables import rows, texts, vectors
+from gpudds_kernels.dispatch import kernels_on
 
 OPERATORS = {
     "==": operator.eq,
@@ -155,3 +156,24 @@ def test_rows_of_every_width_are_kept(length, share, monkeypatch):
     assert frame.to_arrow().equals(wanted)
     assert frame[["2", "1"]][1:].to_arrow().equals(wanted.select(["2", "1"])[1:])
     assert frame[1:].max() == {name: pc.max(wanted[name][1:]).as_py() for name in frame.names}
+
+
+@pytest.mark.parametrize("compresses", [True, False])
+@pytest.mark.parametrize("share", [0.02, 0.5, 0.99])
+def test_nulls_stay_with_their_rows(share, compresses, monkeypatch):
+    """What lies under a null must not be read, and bitmaps may start within a byte."""
+    monkeypatch.setattr(rows, "LEAST_GATHERED_VALUES", 1)
+    monkeypatch.setattr(vectors, "SCRATCH_VALUES", 1000)
+    if not compresses:
+        monkeypatch.setattr(kernels_on("cpu", "filters"), "LANES", 4)
+    rng = np.random.default_rng(0)
+    values, mask = rng.integers(1, 100, size=(7, 603)), rng.random(600) < share
+    dtypes, most = ["f8", "f4", "f8", "i4", "f8", "i1", "f8"], [90, 50, 99, 90, 0, 90, 100]
+    columns = [pa.array(v.astype(d), mask=v >= m) for v, d, m in zip(values, dtypes, most, strict=True)]
+    table = pa.table(columns, list("abcdefg"))[3:]
+    frame = gd.dframe(table, (2, 0, 131, 467))
+    for own, wanted in [(frame, table), (frame[mask][1:], table.filter(mask)[1:])]:
+        assert own.to_arrow().equals(wanted)
+        assert own.drop("e").dropna().to_arrow().equals(wanted.drop_columns("e").drop_null())
+        assert own.sum() == {name: pc.sum(wanted[name], min_count=0).as_py() for name in own.names}
+        assert own.max() == {name: pc.max(wanted[name]).as_py() for name in own.names}

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpudds.containers.darray import DArray
 from gpudds.containers.frames import check_columns_exist
-from gpudds.containers.tables import arrow, expressions, flags
+from gpudds.containers.tables import arrow, expressions, filtering, flags
 from gpudds.containers.tables.arrow import Kinds, pa, pc, plain_dtypes
 from gpudds.containers.tables.rows import Rows
 from gpudds.containers.tables.runs import map_rows
@@ -175,12 +175,7 @@ def of_expression(kinds: Kinds, condition: Any) -> Test:
 
 
 def _complete(names: Sequence[str], rows: Rows) -> np.ndarray:
-    mask = np.ones(rows.length, bool)
-    for start, batch in rows.held(names):
-        for column in map(arrow.missing_as_null, batch.vectors(names).suspects()):
-            if column.null_count:
-                mask[start : start + batch.length] &= arrow.unpacked(column.is_valid())
-    return mask
+    return _end_to_end([filtering.complete(batch.vectors(names)) for _, batch in rows.held(names)])
 
 
 def none_missing(names: Sequence[str]) -> Test:

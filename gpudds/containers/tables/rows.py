@@ -9,6 +9,7 @@ import numpy as np
 
 from gpudds.containers import lazy
 from gpudds.containers.lazy import blocks, overlaps
+from gpudds.containers.tables import filtering
 from gpudds.containers.tables.arrow import pa, packed
 from gpudds.containers.tables.vectors import LEAST_GATHERED_VALUES, Vectors, place_of
 from gpudds.runtime.caching import cached_property
@@ -304,7 +305,7 @@ def filtered(names: Sequence[str], rows: Rows, mask: np.ndarray) -> Rows:
         return Masked(rows, mask)
     if rows.length * len(names) < LEAST_GATHERED_VALUES:
         return Held(rows.whole(names).filter(packed(mask)))
-    return Placed(rows.vectors(names).filtered(mask))
+    return Placed(filtering.kept(rows.vectors(names), mask))
 
 
 def renamed(old: Sequence[str], new: Sequence[str], rows: Rows, first: int) -> Rows:

@@ -125,16 +125,18 @@ def _of_copy(total: str, dtype: np.dtype, column: Any, groups: Groups) -> np.nda
 
 
 def _pieces(total: str, dtype: np.dtype, vectors: Vectors, groups: Groups) -> Iterator[tuple[Any, Any]]:
-    if found := vectors.in_place.get(dtype, []):
-        yield found, _OF_COLUMNS[total](vectors.of_type(dtype), groups)
-    for j in set(range(len(vectors.places))).difference(found):
+    left = set(range(len(vectors.places)))
+    for found, columns in vectors.readable(dtype):
+        yield found, _OF_COLUMNS[total](columns, groups)
+        left.difference_update(found)
+    for j in left:
         yield [j], _of_copy(total, dtype, vectors.column(j), groups)
 
 
 def _by_kernels(total: str, dtype: np.dtype, vectors: Vectors, groups: Groups, *known: Any) -> np.ndarray:
     """`known` is the sums, if a spread is wanted and they have been found."""
     if len(vectors.in_place.get(dtype, ())) == len(vectors.places):
-        return _OF_COLUMNS[total](vectors.of_type(dtype), groups, *known)
+        return _OF_COLUMNS[total](vectors.at(dtype, vectors.in_place[dtype]), groups, *known)
     out = None
     for positions, piece in _pieces(total, dtype, vectors, groups):
         out = np.empty((len(vectors.places), *piece.shape[1:]), piece.dtype) if out is None else out

@@ -5,13 +5,14 @@ Arrow takes microseconds to make or look into each column, so its objects are ma
 
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import chain
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from gpudds.containers.tables.arrow import cut, pa, packed, plain_dtypes, to_column
-from gpudds.containers.tables.texts import is_text, taken
+from gpudds.containers.lazy import blocks
+from gpudds.containers.tables.arrow import cut, pa, plain_dtypes, to_column
 from gpudds.runtime.caching import cached_property
 from gpudds_kernels.dispatch import kernels_on
 
@@ -20,10 +21,13 @@ NO_CODES = np.empty(0, np.int32)
 LEAST_GATHERED_VALUES = 1 << 14
 """Arrow's filter is the slower by the value, and the quicker to start."""
 
-Place: TypeAlias = tuple[Any, int, Any]
-"""For numbers in one run of memory with no nulls: their dtype, their address, and a buffer that holds them.
+SCRATCH_VALUES = 1 << 18
 
-For any other column: None, 0, and the column.
+Place: TypeAlias = tuple[Any, int, Any, Any]
+"""For numbers in one run of memory: their dtype, their address, a buffer that holds them, and their bitmap.
+
+That is None if none is null, or else where its first bit lies, and a buffer that holds it. For any other
+column: None, 0, the column, and None.
 """
 
 _arrow_type = cache(lambda dtype: pa.from_numpy_dtype(dtype))
@@ -35,25 +39,26 @@ def kernels() -> Any:
 
 def place_of(column: Any) -> Place:
     if not isinstance(column, pa.Array):
-        return place_of(column.chunk(0)) if column.num_chunks == 1 else (None, 0, column)
+        return place_of(column.chunk(0)) if column.num_chunks == 1 else (None, 0, column, None)
     dtype = plain_dtypes().get(column.type.id)
-    if dtype is not None and len(column) and not column.null_count:
-        buffer = column.buffers()[1]
+    if dtype is not None and len(column):
+        (bits, buffer), offset = column.buffers(), column.offset
         if not buffer.address % dtype.itemsize:
-            return dtype, buffer.address + column.offset * dtype.itemsize, buffer
-    return None, 0, column
+            bitmap = (8 * bits.address + offset, bits) if column.null_count else None
+            return dtype, buffer.address + offset * dtype.itemsize, buffer, bitmap
+    return None, 0, column, None
 
 
-def _spaced(dtype: np.dtype, first: int, step: int, count: int, buffer: Any) -> list[Place]:
-    return [(dtype, address, buffer) for address in range(first, first + count * step, step)]
+def spaced(dtype: np.dtype, first: int, step: int, count: int, buffer: Any) -> list[Place]:
+    return [(dtype, address, buffer, None) for address in range(first, first + count * step, step)]
 
 
 def places_of_runs(array: Any, count: int) -> list[Place]:
     """An array as `count` columns, one after another."""
-    dtype, first, buffer = place_of(array)
-    if dtype is None:
+    dtype, first, buffer, bitmap = place_of(array)
+    if dtype is None or bitmap:
         return list(map(place_of, cut(array, count)))
-    return _spaced(dtype, first, len(array) // count * dtype.itemsize, count, buffer)
+    return spaced(dtype, first, len(array) // count * dtype.itemsize, count, buffer)
 
 
 def places_of_matrix(matrix: np.ndarray) -> list[Place]:
@@ -62,34 +67,72 @@ def places_of_matrix(matrix: np.ndarray) -> list[Place]:
     usable = dtype in plain_dtypes().values() and matrix.flags.aligned and type(matrix) is np.ndarray
     if usable and down == dtype.itemsize and across >= rows * down > 0:
         buffer = pa.foreign_buffer(matrix.ctypes.data, (count - 1) * across + rows * down, matrix)
-        return _spaced(dtype, buffer.address, across, count, buffer)
+        return spaced(dtype, buffer.address, across, count, buffer)
     return places_of_runs(to_column("", matrix.ravel("F")), count)
 
 
 class Vectors:
-    """`in_place` lists by type the columns that kernels can read; `apart` has the rest."""
+    """Positions of the columns: by type, the numbers `in_place` and the `nullable` ones; and the `others`."""
 
     def __init__(self, names: Sequence[str], length: int, places: Sequence[Place]) -> None:
         self.names, self.length, self.places = names, length, places
-        positions: dict[Any, list[int]] = {}
-        for j, place in enumerate(places):
-            positions.setdefault(place[0], []).append(j)
-        self.apart, self.in_place = positions.pop(None, []), positions
+        self.in_place: dict[Any, list[int]] = {}
+        self.nullable: dict[Any, list[int]] = {}
+        for j, (dtype, _, _, bitmap) in enumerate(places):
+            (self.nullable if bitmap else self.in_place).setdefault(dtype, []).append(j)
+        self.others = self.in_place.pop(None, [])
         self._addresses = np.array([place[1] for place in places], np.int64)
 
-    def of_type(self, dtype: np.dtype) -> Any:
-        """The kernels' view of the columns `in_place[dtype]`."""
-        found = self.in_place[dtype]
+    @property
+    def apart(self) -> list[int]:
+        """The columns that may have nulls."""
+        return list(chain(self.others, *self.nullable.values()))
+
+    def at(self, dtype: np.dtype, found: list[int]) -> Any:
+        """The kernels' view of the values of some columns of one type, in rising order."""
         addresses = self._addresses if len(found) == len(self.places) else self._addresses[found]
         return kernels().Columns(np.empty(0, dtype), addresses, self.length)
 
+    def bitmaps(self, found: list[int]) -> np.ndarray:
+        return np.array([self.places[j][3][0] for j in found], np.int64)
+
+    def readable(self, dtype: np.dtype) -> Iterator[tuple[list[int], Any]]:
+        """Some columns of one type at a time, and the kernels' view of them, which lasts until the next.
+
+        Floats with nulls are copied, with NaN for those. Integers with nulls are left out.
+        """
+        if found := self.in_place.get(dtype):
+            yield found, self.at(dtype, found)
+        if dtype.kind == "f" and (found := self.nullable.get(dtype)):
+            width = min(max(SCRATCH_VALUES // self.length, 1), len(found))
+            scratch, sources, bitmaps = (
+                np.empty(width * self.length, dtype),
+                self._addresses[found],
+                self.bitmaps(found),
+            )
+            addresses = scratch.ctypes.data + np.arange(width) * (self.length * dtype.itemsize)
+            for start, stop in blocks(0, len(found), width):
+                kernels_on("cpu", "nulls").fill(
+                    scratch, sources[start:stop], bitmaps[start:stop], self.length
+                )
+                yield (
+                    found[start:stop],
+                    kernels().Columns(scratch[:0], addresses[: stop - start], self.length),
+                )
+
     def column(self, j: int) -> Any:
-        """An Arrow array, which may be chunked. Its buffer is its own, so that it pickles alone."""
-        dtype, address, holder = self.places[j]
+        """An Arrow array, which may be chunked. Its buffers are its own, so that it pickles alone."""
+        dtype, address, holder, bitmap = self.places[j]
         if dtype is None:
             return holder
-        buffer = holder.slice(address - holder.address, self.length * dtype.itemsize)
-        return pa.Array.from_buffers(_arrow_type(dtype), self.length, [None, buffer])
+        offset, bits = 0, None
+        if bitmap:  # Arrow has one offset for both buffers.
+            offset = bitmap[0] % 8
+            bits = bitmap[1].slice(bitmap[0] // 8 - bitmap[1].address, (offset + self.length + 7) // 8)
+        values = holder.slice(
+            address - holder.address - offset * dtype.itemsize, (offset + self.length) * dtype.itemsize
+        )
+        return pa.Array.from_buffers(_arrow_type(dtype), self.length, [bits, values], offset=offset)
 
     @cached_property
     def table(self) -> Any:
@@ -104,20 +147,20 @@ class Vectors:
 
     def window(self, start: int, stop: int) -> "Vectors":
         places = [
-            (dtype, address + start * dtype.itemsize, holder)
+            (dtype, address + start * dtype.itemsize, holder, bitmap and (bitmap[0] + start, bitmap[1]))
             if dtype is not None and start < stop
             else place_of(self.column(j).slice(start, stop - start))
-            for j, (dtype, address, holder) in enumerate(self.places)
+            for j, (dtype, address, holder, bitmap) in enumerate(self.places)
         ]
         return Vectors(self.names, stop - start, places)
 
     @cached_property
     def matrix(self) -> np.ndarray | None:
         """The columns as a read-only matrix with no copy, if they adjoin or lie evenly in one buffer."""
-        if self.apart or len(self.in_place) != 1:
+        if self.others or self.nullable or len(self.in_place) != 1:
             return None
         (dtype,), addresses = self.in_place, self._addresses
-        size, holders = dtype.itemsize * self.length, {id(holder): holder for _, _, holder in self.places}
+        size, holders = dtype.itemsize * self.length, {id(holder): holder for _, _, holder, _ in self.places}
         step, *others = set((addresses[1:] - addresses[:-1]).tolist()) or [size]
         if others or step <= 0:
             return None
@@ -131,29 +174,3 @@ class Vectors:
             "strides": (dtype.itemsize, step),
         }
         return np.asarray(SimpleNamespace(__array_interface__=interface, holders=holders))
-
-    def suspects(self) -> Iterator[Any]:
-        """The columns that may have a null or a NaN."""
-        yield from map(self.column, self.apart)
-        for dtype, found in self.in_place.items():
-            if dtype.kind == "f":
-                counts = kernels().sums(self.of_type(dtype), NO_CODES, np.array([self.length]))[:, 0, 0]
-                yield from (self.column(found[k]) for k in np.flatnonzero(counts < self.length))
-
-    def filtered(self, mask: np.ndarray) -> "Vectors":
-        """The rows where `mask` holds."""
-        places, count, copying = list(self.places), int(np.count_nonzero(mask)), kernels_on("cpu", "filters")
-        positions, mask = cache(lambda: mask.nonzero()[0]), np.ascontiguousarray(mask)
-        for dtype, found in self.in_place.items() if count else ():
-            buffer = pa.allocate_buffer(len(found) * (size := count * dtype.itemsize) + copying.SPARE_BYTES)
-            if copying.can_compress(dtype, count / self.length):
-                copying.compress(self.of_type(dtype), mask, buffer)
-            else:
-                copying.gather(self.of_type(dtype), positions(), buffer)
-            for j, place in zip(found, _spaced(dtype, buffer.address, size, len(found), buffer), strict=True):
-                places[j] = place
-        bits = cache(lambda: packed(mask))
-        for j in self.apart if count else range(len(places)):
-            own = isinstance(column := self.column(j), pa.Array) and is_text(column.type)
-            places[j] = place_of(taken(column, positions()) if own else column.filter(bits()))
-        return Vectors(self.names, count, places)

@@ -69,7 +69,6 @@ def can_compress(dtype: np.dtype, share: float) -> bool:
     return LANES == 8 and dtype.itemsize >= 4 and share * LINE >= dtype.itemsize
 
 
-def compress(columns: Columns, mask: np.ndarray, out: Any) -> None:
-    """`gather`, of the rows where a contiguous `mask` holds."""
-    bits = np.packbits(mask, bitorder="little")
+def compress(columns: Columns, mask: np.ndarray, bits: np.ndarray, out: Any) -> None:
+    """`gather`, of the rows where a contiguous `mask` holds. `bits` is that mask, packed from the low bit."""
     _compress(np.frombuffer(out, f"u{columns.like.itemsize}"), columns.addresses, mask, bits)

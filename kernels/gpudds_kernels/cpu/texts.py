@@ -22,7 +22,7 @@ _ADDRESS, _LENGTH, _TAIL, _ROW, _SIZE = range(5)
 
 
 @intrinsic
-def _load(typing: Any, place: Any) -> Any:
+def load_word(typing: Any, place: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.load(pointer(builder, arguments[0], I64), align=1)
 
@@ -33,9 +33,9 @@ def _load(typing: Any, place: Any) -> Any:
 def _tail(base: int, stop: int, count: int) -> Any:
     """The `count` bytes before `stop`, which are fewer than eight, and their number."""
     if stop >= 8:
-        word = np.uint64(_load(base + stop - 8))
+        word = np.uint64(load_word(base + stop - 8))
     else:  # The eight bytes must lie within the data.
-        word = np.uint64(_load(base)) << np.uint64(8 * (8 - max(stop, 1)))
+        word = np.uint64(load_word(base)) << np.uint64(8 * (8 - max(stop, 1)))
     return np.int64((word >> np.uint64(8)) >> np.uint64(56 - 8 * count)) | (count << 56)
 
 
@@ -44,7 +44,7 @@ def _same_words(first: int, second: int, length: int) -> bool:
     """Whether the texts at two addresses are equal up to their tails."""
     differ, k = 0, 0
     while k + 8 <= length and not differ:
-        differ, k = _load(first + k) ^ _load(second + k), k + 8
+        differ, k = load_word(first + k) ^ load_word(second + k), k + 8
     return differ == 0
 
 
@@ -52,7 +52,7 @@ def _same_words(first: int, second: int, length: int) -> bool:
 def _slot(first: int, length: int, tail: int, slots: int) -> Any:
     mixed, k = tail, 0
     while k + 8 <= length:
-        mixed = (mixed ^ np.int64(np.uint64(mixed) >> np.uint64(29))) * _ODD + _load(first + k)
+        mixed = (mixed ^ np.int64(np.uint64(mixed) >> np.uint64(29))) * _ODD + load_word(first + k)
         k += 8
     for _ in range(2):
         mixed = (mixed ^ np.int64(np.uint64(mixed) >> np.uint64(32))) * _ODD
