@@ -177,3 +177,17 @@ def test_nulls_stay_with_their_rows(share, compresses, monkeypatch):
         assert own.drop("e").dropna().to_arrow().equals(wanted.drop_columns("e").drop_null())
         assert own.sum() == {name: pc.sum(wanted[name], min_count=0).as_py() for name in own.names}
         assert own.max() == {name: pc.max(wanted[name]).as_py() for name in own.names}
+
+
+@pytest.mark.parametrize("row", [0, 63, 64, 130, 199])
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_one_number_under_a_null_is_not_read(dtype, row):
+    values = np.where(np.arange(200) % 3, 1, np.nan).astype(dtype)
+    missing, wanted = np.isnan(values), values.copy()
+    values[row], missing[row], wanted[row] = 99, True, np.nan
+    frame = gd.dframe(
+        pa.table({"a": pa.array(wanted, from_pandas=True), "b": pa.array(values, mask=missing)})
+    )
+    assert frame.max() == {"a": 1, "b": 1}
+    for name in "ab":
+        np.testing.assert_array_equal(frame[name].collect(), wanted)

@@ -235,19 +235,28 @@ def _has_nan(values: np.ndarray) -> bool:
     return values.dtype.kind == "f" and values.size > 0 and bool(np.isnan(values.min()))
 
 
+def _nan_as_null(array: Any) -> Any:
+    """For a whole array of floats. NumPy finds NaN ten times as fast as Arrow."""
+    values = array.to_numpy()
+    if (valid := values == values).all():
+        return array
+    return pa.Array.from_buffers(array.type, len(array), [packed(valid).buffers()[1], array.buffers()[1]])
+
+
 def _pandas_column(name: str, column: Any) -> Any:
-    """NaN becomes null. NumPy finds out whether there is any ten times as fast as Arrow."""
-    if not is_plain(column.dtype) or _has_nan(values := column.to_numpy()):
+    if not is_plain(column.dtype):
         return _of_one_type(name, column)
-    return to_column(name, values)
+    array = to_column(name, values := column.to_numpy())
+    return _nan_as_null(array) if _has_nan(values) else array
 
 
 def _of_pandas(frame: Any) -> Any:
+    """NaN becomes null."""
     names, dtypes = list(map(str, frame.columns.tolist())), set(frame.dtypes.tolist())
-    if len(dtypes) == 1 and is_plain(dtype := dtypes.pop()):
-        cheap = frame.size < LEAST_THREADED_VALUES // 16 or is_one_block(frame, dtype)
-        if cheap and not _has_nan(matrix := frame.to_numpy()):
-            return pa.Table.from_arrays(matrix_columns(matrix), names)
+    alike = len(dtypes) == 1 and is_plain(dtype := dtypes.pop())
+    if alike and (frame.size < LEAST_THREADED_VALUES // 16 or is_one_block(frame, dtype)):
+        columns = matrix_columns(matrix := frame.to_numpy())
+        return pa.Table.from_arrays(list(map(_nan_as_null, columns)) if _has_nan(matrix) else columns, names)
     columns = [_pandas_column(name, column) for name, (_, column) in zip(names, frame.items(), strict=True)]
     return pa.Table.from_arrays(columns, names)
 

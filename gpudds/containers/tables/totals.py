@@ -135,8 +135,8 @@ def _pieces(total: str, dtype: np.dtype, vectors: Vectors, groups: Groups) -> It
 
 def _by_kernels(total: str, dtype: np.dtype, vectors: Vectors, groups: Groups, *known: Any) -> np.ndarray:
     """`known` is the sums, if a spread is wanted and they have been found."""
-    if len(vectors.in_place.get(dtype, ())) == len(vectors.places):
-        return _OF_COLUMNS[total](vectors.at(dtype, vectors.in_place[dtype]), groups, *known)
+    if len(vectors.legible.get(dtype, ())) == len(vectors.places):
+        return _OF_COLUMNS[total](vectors.at(dtype, vectors.legible[dtype]), groups, *known)
     out = None
     for positions, piece in _pieces(total, dtype, vectors, groups):
         out = np.empty((len(vectors.places), *piece.shape[1:]), piece.dtype) if out is None else out

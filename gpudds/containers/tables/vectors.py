@@ -37,6 +37,10 @@ def kernels() -> Any:
     return kernels_on("cpu", "vectors")
 
 
+def _nulls() -> Any:
+    return kernels_on("cpu", "nulls")
+
+
 def place_of(column: Any) -> Place:
     if not isinstance(column, pa.Array):
         return place_of(column.chunk(0)) if column.num_chunks == 1 else (None, 0, column, None)
@@ -96,14 +100,23 @@ class Vectors:
     def bitmaps(self, found: list[int]) -> np.ndarray:
         return np.array([self.places[j][3][0] for j in found], np.int64)
 
+    @cached_property
+    def legible(self) -> dict[Any, list[int]]:
+        """By type, the columns whose values tell all: those with no nulls, and floats with NaN for them."""
+        found = dict(self.in_place)
+        for dtype, own in self.nullable.items():
+            if dtype.kind == "f" and _nulls().nulls_are_nan(*self.at(dtype, own), self.bitmaps(own)):
+                found[dtype] = sorted([*found.get(dtype, ()), *own])
+        return found
+
     def readable(self, dtype: np.dtype) -> Iterator[tuple[list[int], Any]]:
         """Some columns of one type at a time, and the kernels' view of them, which lasts until the next.
 
-        Floats with nulls are copied, with NaN for those. Integers with nulls are left out.
+        Floats that are not `legible` are copied, with NaN for nulls. Integers with nulls are left out.
         """
-        if found := self.in_place.get(dtype):
-            yield found, self.at(dtype, found)
-        if dtype.kind == "f" and (found := self.nullable.get(dtype)):
+        if legible := self.legible.get(dtype, []):
+            yield legible, self.at(dtype, legible)
+        if dtype.kind == "f" and (found := self.nullable.get(dtype)) and found[0] not in legible:
             width = min(max(SCRATCH_VALUES // self.length, 1), len(found))
             scratch, sources, bitmaps = (
                 np.empty(width * self.length, dtype),
@@ -112,9 +125,7 @@ class Vectors:
             )
             addresses = scratch.ctypes.data + np.arange(width) * (self.length * dtype.itemsize)
             for start, stop in blocks(0, len(found), width):
-                kernels_on("cpu", "nulls").fill(
-                    scratch, sources[start:stop], bitmaps[start:stop], self.length
-                )
+                _nulls().fill(scratch, sources[start:stop], bitmaps[start:stop], self.length)
                 yield (
                     found[start:stop],
                     kernels().Columns(scratch[:0], addresses[: stop - start], self.length),
@@ -157,9 +168,9 @@ class Vectors:
     @cached_property
     def matrix(self) -> np.ndarray | None:
         """The columns as a read-only matrix with no copy, if they adjoin or lie evenly in one buffer."""
-        if self.others or self.nullable or len(self.in_place) != 1:
+        dtype, addresses = self.places[0][0], self._addresses
+        if self.others or len(self.legible.get(dtype, ())) < len(self.places):
             return None
-        (dtype,), addresses = self.in_place, self._addresses
         size, holders = dtype.itemsize * self.length, {id(holder): holder for _, _, holder, _ in self.places}
         step, *others = set((addresses[1:] - addresses[:-1]).tolist()) or [size]
         if others or step <= 0:

@@ -64,6 +64,35 @@ def fill(out: Any, addresses: Any, bitmaps: Any, rows: int) -> None:
             out[j * rows + k] = values_at(out, source)[k] if _bit(bitmap + k) else np.nan
 
 
+@intrinsic
+def _number_bits(typing: Any, like: Any, source: Any) -> Any:
+    """A bit for each value of a step that is not NaN."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = ir.VectorType(context.get_value_type(like.dtype), STEP)
+        values = builder.load(pointer(builder, arguments[1], vector), align=1)
+        return builder.zext(
+            builder.bitcast(builder.fcmp_ordered("==", values, values), ir.IntType(STEP)), I64
+        )
+
+    return types.int64(like, types.int64), build
+
+
+@kernel(reads, reads("i8"), types.int64, reads("i8"))
+def nulls_are_nan(like: Any, addresses: Any, rows: int, bitmaps: Any) -> bool:
+    """Whether NaN lies under every null of some `Columns` of floats, as it does if they came from pandas."""
+    for j in range(len(addresses)):
+        source, bitmap, hidden, i = addresses[j], bitmaps[j], 0, 0
+        while i + 64 <= rows and not hidden:
+            hidden, i = _number_bits(like, source + i * like.itemsize) & ~_bits(bitmap + i), i + STEP
+        while i < rows and not hidden:
+            value = values_at(like, source)[i]
+            hidden, i = np.int64(value == value) & ~_bit(bitmap + i), i + 1
+        if hidden:
+            return False
+    return True
+
+
 @kernel(reads, reads("i8"), types.int64, writes("?"))
 def _clear_at_nan(like: Any, addresses: Any, rows: int, flags: Any) -> None:
     for first in addresses:
