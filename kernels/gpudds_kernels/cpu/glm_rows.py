@@ -13,11 +13,14 @@ from gpudds_kernels.cpu.blocks import VECTOR, _at
 from gpudds_kernels.cpu.compiler import kernel, reads, writes
 from gpudds_kernels.cpu.emitting import gather, load, store
 from gpudds_kernels.cpu.gram import row_weights
-from gpudds_kernels.cpu.simd import F64, I64, LANES, address, multiply_add, splat
+from gpudds_kernels.cpu.simd import F64, I64, LANES, address, emit_prefetch, multiply_add, splat
 from gpudds_kernels.glm_operations import LOG, LOGIT, MEAN, Model
 
 COLUMN_ROWS = 2048
 """Columns are added this many rows at a time, so that the sums stay in the first cache."""
+
+BYTES_AHEAD = 2048
+"""Rows that are read side by side hide their order from the processor, so later ones are fetched by hand."""
 
 FLOATS = reads("f8", 2, "A"), reads("f4", 2, "A")
 _NO_DOUBLES, _NO_SINGLES = np.empty((0, 0)), np.empty((0, 0), np.float32)
@@ -53,9 +56,11 @@ def _add_to_lanes(typing: Any, x: Any, row: Any, origin: Any, coef: Any, out: An
             _at(builder, builder.ptrtoint(matrix.data, I64), row, row_stride),
             _at(builder, out, row, I64(8)),
         )
+        ahead = builder.add(_at(builder, first, I64(LANES), row_stride), I64(BYTES_AHEAD))
         totals = cgutils.alloca_once_value(builder, load(builder, VECTOR, place))
         with cgutils.for_range(builder, builder.extract_value(matrix.shape, 1)) as loop:
             top = _at(builder, first, loop.index, column_stride)
+            emit_prefetch(builder, _at(builder, ahead, loop.index, builder.mul(column_stride, I64(LANES))), 3)
             places = [_at(builder, top, I64(lane), row_stride) for lane in range(LANES)]
             values = builder.fpext(gather(builder, context.get_data_type(x.dtype), places), VECTOR)
             middle, slope = (
