@@ -191,3 +191,15 @@ def test_one_number_under_a_null_is_not_read(dtype, row):
     assert frame.max() == {"a": 1, "b": 1}
     for name in "ab":
         np.testing.assert_array_equal(frame[name].collect(), wanted)
+
+
+def test_rows_in_files_are_compared_exactly(tmp_path):
+    gd.dframe(TABLE, 2).to_parquet(tmp_path / "t")
+    frame = gd.read_parquet(tmp_path / "t", shards=3)
+    assert kept(frame, [("i8", ">", 2.0**53)]) == kept(frame, [("labels", ">", 2.0**53)]) == [6, 7]
+    assert kept(frame, pc.field("f8") == pc.field("f8")) == list(range(8))
+
+
+def test_categories_with_no_labels():
+    frame = gd.dframe(pa.table({"k": pa.nulls(3, pa.string()).dictionary_encode()}))
+    assert [(frame["k"] == "a").sum(), (frame["k"] != "a").sum(), frame["k"].isna().sum()] == [0, 3, 3]

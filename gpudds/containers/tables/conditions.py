@@ -47,14 +47,19 @@ def _comparable(name: str, kind: Any, operator: str, value: Any) -> Any:
     return value
 
 
+def _side_by_side(columns: Sequence[Any]) -> list[list[Any]]:
+    """Arrays of the same rows. A lone column's chunks need not be joined."""
+    if len(columns) == 1:
+        return [[chunk] for chunk in arrow.chunks_of(columns[0])]
+    return [list(map(arrow.one_array, columns))]
+
+
 def _flags(names: Sequence[str], truth: Callable[..., np.ndarray], missing: bool, rows: Rows) -> np.ndarray:
     """`truth` takes an array of each column. `missing` is the flag of a row where any has no value."""
     masks = []
-    for _, batch in rows.held(names):
+    for _, batch in rows.held(list(dict.fromkeys(names))):
         columns = list(map(batch.vectors(names).column, range(len(names))))
-        for arrays in (
-            zip(arrow.chunks_of(*columns)) if len(names) == 1 else [list(map(arrow.one_array, columns))]
-        ):
+        for arrays in _side_by_side(columns):
             masks.append(mask := truth(*arrays))
             for array in arrays:
                 if array.null_count and missing:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpudds.containers.tables import texts
-from gpudds.containers.tables.arrow import own_values, pa, pc, plain_dtypes, unpacked
+from gpudds.containers.tables.arrow import decoded, own_values, pa, pc, plain_dtypes, unpacked
 
 
 def is_real(value: Any) -> bool:
@@ -111,6 +111,6 @@ def negated(flags: Callable[[Any], np.ndarray], given: Any) -> np.ndarray:
 
 def of_labels(flags: Callable[[Any], np.ndarray], array: Any) -> np.ndarray:
     """A categorical array's flags are those of its labels."""
-    if not len(array.dictionary):
-        return np.zeros(len(array), bool)
+    if not 0 < len(array.dictionary) <= len(array):
+        return flags(decoded(array))
     return flags(array.dictionary).take(own_values(array.indices, np.int32), mode="clip")

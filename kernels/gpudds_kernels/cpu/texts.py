@@ -49,7 +49,7 @@ def _same_words(first: int, second: int, length: int) -> bool:
 
 
 @register_jitable(forceinline=True)
-def _slot(first: int, length: int, tail: int, slots: int) -> Any:
+def _slot(first: int, length: int, tail: Any, slots: int) -> Any:
     mixed, k = tail, 0
     while k + 8 <= length:
         mixed = (mixed ^ np.int64(np.uint64(mixed) >> np.uint64(29))) * _ODD + load_word(first + k)

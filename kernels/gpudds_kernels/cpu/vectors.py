@@ -188,10 +188,10 @@ def _deviations(like: Any, addresses: Any, rows: int, codes: Any, out: Any) -> N
             totals[0] += total
             squares[0] += square
         counts = out[j, 0]
-        for group in range(len(counts)):
-            offset = totals[group] / max(counts[group], 1.0)
-            left = squares[group] - totals[group] * offset
-            totals[group], squares[group] = offset, 0.0 if left < 0 else left
+        for k in range(len(counts)):
+            offset = totals[k] / max(counts[k], 1.0)
+            left = squares[k] - totals[k] * offset
+            totals[k], squares[k] = offset, 0.0 if left < 0 else left
 
 
 def spreads(columns: Columns, codes: np.ndarray, counts: np.ndarray, origins: np.ndarray) -> np.ndarray:
