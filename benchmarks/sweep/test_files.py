@@ -21,6 +21,8 @@ from benchmarks.sweep.tables import NAMES, SOURCES, assert_same_table, table
 
 TABLES = [name for name in NAMES if name not in SOURCES]
 
+SHARDS = {name: form.shards for name, form in FORMS.items()}
+
 
 def _flushed(write, path):
     write(path)
@@ -57,7 +59,7 @@ def test_arrays(sweep, tmp_path, suffix, form):
     peer = partial(_flushed, lambda path: write(np.asarray(x.theirs), path), other)
     sweep(f"save, {suffix}", form, partial(gd.save, own, x.ours), peer, shards=x.shards)
     np.testing.assert_array_equal(read(own), x.theirs)
-    shards = FORMS[form].shards or None
+    shards = SHARDS[form] or None
     ours, theirs = sweep(
         f"load, {suffix}",
         form,
@@ -72,7 +74,7 @@ def test_arrays(sweep, tmp_path, suffix, form):
 @pytest.mark.parametrize("form", TABLES)
 def test_parquet(sweep, tmp_path, form, keyed):
     t, own, other = table(form, keyed), tmp_path / "own.parquet", tmp_path / "other.parquet"
-    shards, text = FORMS[form].shards, ", with text" * keyed
+    shards, text = SHARDS.get(form), ", with text" * keyed
     timed = partial(sweep, shards=len(t.frame.shard_sizes))
     writers = [partial(t.polars.write_parquet, compression="snappy"), partial(pq.write_table, t.arrow)]
     timed(
@@ -109,7 +111,7 @@ def _survey(t):
 def test_csv(sweep, tmp_path, form, keyed):
     if keyed and form in (TEN_TIMES, "float32", "integers"):
         pytest.skip("the survey has its own types")
-    t, path, shards = table(form, keyed), tmp_path / "x.csv", FORMS[form].shards
+    t, path, shards = table(form, keyed), tmp_path / "x.csv", SHARDS.get(form)
     (_survey(t) if keyed else t.polars).write_csv(path, quote_style="non_numeric", null_value="NA")
     ours, theirs, _ = sweep(
         "read_csv" + ", a survey" * keyed,

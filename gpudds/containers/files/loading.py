@@ -118,7 +118,8 @@ def file_shards(files: Sequence[Any], lengths: Sequence[int], layout: Sharded, m
 def _dense_rows(
     row_shape: tuple[int, ...], dtype: np.dtype, shard_rows: int, runs: Sequence[Any]
 ) -> LazyRows:
-    return LazyRows(Stacked([StoredRows(*run, shard_rows) for run in runs], row_shape, dtype))
+    sources = [StoredRows(stored, start, stop, shard_rows) for stored, start, stop in runs]
+    return LazyRows(Stacked(sources, row_shape, dtype))
 
 
 def _dense_shards(arrays: Sequence[Any], lengths: Sequence[int], layout: Sharded) -> Sharded:

@@ -21,7 +21,7 @@ def open_reader(path: str, footer: Any = None) -> Any:
         pa.OSFile(path),
         metadata=footer,
         pre_buffer=False,
-        buffer_size=1 << 16,
+        buffer_size=1 << 14,
         page_checksum_verification=True,
     )
 
