@@ -26,7 +26,7 @@ def new_split_scratch(replicates: int) -> Any:
     return np.zeros((FEW_TRIALS, TERMS)), np.zeros(replicates)
 
 
-@register_jitable(forceinline=True)
+@register_jitable
 def split_few(
     draws: Any, n: int, p: float, key: Key, node: int, replicates: Any, scratch: Any, out: Any
 ) -> None:
@@ -55,6 +55,12 @@ def _count_abreast(words: Any, size: int, draws: Any, most: int, out: Any, first
             out[row, np.uint64(low + r)] += np.float64(draw < draws[r])
 
 
+@register_jitable
+def _split_many(draws: Any, start: int, size: int, key: Key, replicates: Any, right: Any) -> None:
+    """Numba compiles a helper afresh for a kernel's own options. Called from here, the walk's is reused."""
+    split_node(draws, start, size, key, replicates, right)
+
+
 @kernel(writes("f8", 2), reads("i8"), KEY, reads("i8"))
 def count_strata(out: Any, offsets: Any, key: Key, replicates: Any) -> None:
     """`out` is zeros, with a row for each unit."""
@@ -75,7 +81,7 @@ def count_strata(out: Any, offsets: Any, key: Key, replicates: Any) -> None:
                     p = (n - start - size) / (n - start)
                     split_few(draws, n, p, own_key, start + size, replicates, scratch, rest)
                 else:
-                    split_node(draws, start, n - start, own_key, replicates, rest)
+                    _split_many(draws, start, n - start, own_key, replicates, rest)
                 for r in range(len(replicates)):
                     draws[r] -= rest[r]
             stop += size
