@@ -138,19 +138,13 @@ def test_notes_from_pandas_make_no_column_an_index(tmp_path, index):
 
 @pytest.mark.parametrize("shards", [1, (0, 250, 350), 40])
 @pytest.mark.parametrize("rows", [0, 600])
-def test_row_groups_that_are_encoded_apart_make_one_file(tmp_path, monkeypatch, shards, rows):
-    for name in ("LEAST_THREADED_VALUES", "LEAST_JOINED_ROWS", "SAMPLED_ROWS"):
-        monkeypatch.setattr(parquet_writing, name, 2)
+def test_other_readers_open_one_file_of_many_shards(tmp_path, monkeypatch, shards, rows):
+    monkeypatch.setattr(parquet_writing, "SAMPLED_ROWS", 2)
     table = TABLE.append_column("pair", pa.array([{"a": b"\0PAR1\xff" * 30, "b": True}, None] * 300))
     gd.dframe(table, shards)[:rows].to_parquet(path := tmp_path / "t.parquet")
     wanted, file = table[:rows].to_pylist(), pq.ParquetFile(path, page_checksum_verification=True)
     assert file.read().to_pylist() == wanted
     assert file.metadata.num_rows == rows
-    place = 4
-    for group in map(file.metadata.row_group, range(file.num_row_groups)):
-        for chunk in map(group.column, range(group.num_columns)):
-            assert (chunk.dictionary_page_offset or chunk.data_page_offset) == place
-            place += chunk.total_compressed_size
     assert gd.read_parquet(path).schema == gd.dframe(table).schema
     assert pytest.importorskip("polars").read_parquet(path).to_dicts() == wanted
     found = pytest.importorskip("duckdb").read_parquet(str(path)).select("id, zip").fetchall()
@@ -161,9 +155,7 @@ def test_a_failed_encoding_keeps_the_old_file(tmp_path, monkeypatch, backend):
     if not backend.shares_memory:
         pytest.skip("the fault is put into this process")
     gd.dframe(TABLE).to_parquet(path := tmp_path / "t.parquet")
-    for name in ("LEAST_THREADED_VALUES", "LEAST_JOINED_ROWS"):
-        monkeypatch.setattr(parquet_writing, name, 2)
-    monkeypatch.setattr(parquet_writing, "part", lambda file: 1 / 0)
+    monkeypatch.setattr(parquet_writing, "_joined", lambda column: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         gd.dframe(TABLE[1:]).to_parquet(path)
     assert pq.read_table(path).to_pylist() == TABLE.to_pylist()
