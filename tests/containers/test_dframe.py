@@ -10,7 +10,7 @@ import pytest
 
 import gpudds as gd
 from gpudds.containers import lazy
-from gpudds.containers.tables import rows
+from gpudds.containers.tables import exports, rows
 from gpudds.runtime.tiles import as_array
 from tests.support import assert_same, layouts
 
@@ -223,3 +223,13 @@ def test_membership_takes_values_of_other_types(name, values, rows):
 
 def test_float32_is_compared_with_a_large_integer():
     assert len(gd.dframe({"x": np.float32([1, 2**30])}).filter([("x", "<", 2**30 + 1)])) == 2
+
+
+@pytest.mark.parametrize("dtype", ["f8", "i4"])
+def test_a_collected_matrix_is_the_callers_own(dtype, monkeypatch):
+    monkeypatch.setattr(exports, "LEAST_THREADED_VALUES", 1)
+    table = TABLE[["x", "holes"] if dtype == "f8" else ["n"]].astype(dtype)
+    frame = gd.dframe(table.copy(), 1)
+    collected = frame.collect()
+    collected.iloc[0, 0] = 99
+    assert_frame(frame, table)

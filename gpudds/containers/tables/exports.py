@@ -15,11 +15,13 @@ def _whole_ids() -> set[int]:
     return {pa.from_numpy_dtype(code).id for code in "?bhiqBHIQ"}
 
 
-def _matrix_if_alike(table: Any, kinds: Kinds) -> np.ndarray | None:
-    """A copy, if all columns are integers or floats of one type, and no integer is missing."""
+def _matrix_if_alike(table: Any, kinds: Kinds, small: bool) -> np.ndarray | None:
+    """A copy, if all columns are integers or floats of one type, and Arrow's own would be no quicker."""
     if len(ids := {kind.id for kind in kinds.values()}) > 1 or (dtype := plain_dtypes().get(*ids)) is None:
         return None
-    if dtype.kind != "f" and any(column.null_count for column in table.columns):
+    if not len(table) or not (small or table.column(0).num_chunks == 1):
+        return None
+    if not (small and dtype.kind == "f") and any(column.null_count for column in table.columns):
         return None
     return as_matrix(table, dtype)
 
@@ -39,8 +41,7 @@ def from_table(table: Any, library: str, kinds: Kinds | None = None) -> Any:
         return require("polars", "dev").from_arrow(table)
     pandas, kinds = require("pandas", "io"), kinds or kinds_of(table.schema)
     small = len(table) * len(kinds) < LEAST_THREADED_VALUES
-    # Arrow's own conversion is slow for each column.
-    if small and len(table) and (values := _matrix_if_alike(table, kinds)) is not None:
+    if (values := _matrix_if_alike(table, kinds, small)) is not None:
         return pandas.DataFrame(values, columns=pandas_columns(tuple(kinds)), copy=False)
     frame = table.to_pandas(use_threads=not small)
     for name, kind in kinds.items():
