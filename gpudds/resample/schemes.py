@@ -202,6 +202,10 @@ class Bayesian(Scheme):
             weights *= self.scales[replicates, strata[0] : strata[-1] + 1].take(strata - strata[0], axis=1)
         return to_device(weights, current_device())
 
+    def sums(self, stratum: int, first: int, values: Array, replicates: np.ndarray) -> np.ndarray:
+        sums = Scheme.sums(Bayesian(self.key, self.offsets), stratum, first, values, replicates)
+        return sums if self.scales is None else sums * self.scales[replicates, stratum, None]
+
     def indices(self, replicates: np.ndarray) -> np.ndarray:
         raise ValueError("the Bayesian bootstrap weights rows and draws none; counts(r) gives the weights")
 

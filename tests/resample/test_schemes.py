@@ -85,6 +85,14 @@ def test_small_strata_draw_together_as_they_do_alone(tilted):
         assert_same(scheme.weights(units, replicates), np.hstack(alone)[:, units])
 
 
+@pytest.mark.parametrize("kind", [schemes.Poisson, schemes.Bayesian])
+@pytest.mark.parametrize("first", [0, 7])
+def test_a_units_independent_weight_is_the_same_in_a_run(kind, first):
+    scheme, units, replicates = kind((1, 2), np.array([0, 3000])), np.arange(first, 2100), np.array([4, 1])
+    repeated = scheme.weights(units.repeat(2), replicates)
+    assert_same(scheme.weights(units, replicates), repeated[:, ::2])
+
+
 def test_likelihood_ratios_within_strata():
     result = gd.boot(X, "mean", 20, strata=STRATA, importance=9 + X, seed=0)
     tilts = (9 + X) / (np.bincount(STRATA, 9 + X) / SIZES)[STRATA]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numba.extending import register_jitable
 
-from gpudds_kernels.common.philox import WEIGHTS, Key
+from gpudds_kernels.common.philox import WEIGHTS, Key, Word
 from gpudds_kernels.common.samplers import centred_uniform, stream_words
 
 # Beyond 17 the Poisson law has less mass than the uniform's resolution.
@@ -14,10 +14,15 @@ _POISSON_CDF = np.cumsum([math.exp(-1) / math.factorial(k) for k in range(_MOST_
 
 
 @register_jitable(forceinline=True)
-def unit_uniform(key: Key, replicate: int, unit: int) -> float:
+def open_uniform(word: Word) -> float:
     """A value strictly between 0 and 1."""
+    return min(0.5 + centred_uniform(word), 1.0 - 2.0**-53)
+
+
+@register_jitable(forceinline=True)
+def unit_uniform(key: Key, replicate: int, unit: int) -> float:
     even, odd = stream_words(key, WEIGHTS, replicate, unit >> 1)
-    return min(0.5 + centred_uniform(odd if unit & 1 else even), 1.0 - 2.0**-53)
+    return open_uniform(odd if unit & 1 else even)
 
 
 @register_jitable(forceinline=True)
