@@ -92,10 +92,13 @@ class Pipeline:
         the steps run in turn in the calling thread.
         """
         results: deque[Any] = deque(maxlen=None if self._steps[-1].sketch is None else 0)
-        with self._running(iter(source), *self._planned(stages, costs), results.append) as run:
-            while parcel := run.next():
-                results.append(parcel.value)
-        return list(results)
+        try:
+            with self._running(iter(source), *self._planned(stages, costs), results.append) as run:
+                while parcel := run.next():
+                    results.append(parcel.value)
+            return list(results)
+        finally:
+            results.clear()  # The pipeline keeps its last run, and that its sink.
 
     def stream(
         self, source: Iterable[Any], stages: int | None = None, *, costs: Sequence[float] | None = None

@@ -3,6 +3,7 @@
 import itertools
 import threading
 import time
+import weakref
 from fractions import Fraction
 
 import numpy as np
@@ -253,3 +254,10 @@ def test_bad_arguments_are_refused_before_anything_is_read():
         with pytest.raises((ValueError, TypeError), match=r"must|needs"):
             call()
     assert next(source) == 0
+
+
+def test_a_pipeline_does_not_keep_its_results_alive():
+    pipeline = Pipeline([np.ones, np.sqrt])
+    first = weakref.ref(pipeline.run([3] * 9)[0])
+    assert first() is None
+    assert len(pipeline.stages) == 2
