@@ -329,3 +329,13 @@ def test_predictions_have_the_same_bits_in_any_memory_order_and_shards(dtype, co
     for other in np.asfortranarray(x), x.repeat(2, axis=1)[:, ::2], gd.asarray(x, (3, 0, 13, 187)):
         np.testing.assert_array_equal(np.asarray(fit.predict(other)), expected)
     np.testing.assert_array_equal(fit.predict(x[::-1])[::-1], expected)
+
+
+@pytest.mark.backends
+def test_a_prediction_names_the_first_bad_value_and_no_other_error():
+    x, y = logistic(40, 3)
+    fit, new = gd.glm(x, y, "binomial"), x.copy()
+    new[25, 2], new[39, 0] = np.inf, np.nan
+    with pytest.raises(ValueError, match=r"infinite value.*row 25, column 2") as caught:
+        fit.predict(gd.asarray(new, 4))
+    assert caught.value.__context__ is None

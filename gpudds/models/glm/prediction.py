@@ -1,6 +1,7 @@
 """What a fitted model needs in order to predict: small arrays, and its formula's state."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from math import isfinite
@@ -86,12 +87,13 @@ class Predictor:
         # A shard needs the numbers alone, and not the formula.
         numbers = self if self.design is None else replace(self, design=None)
         of_shard = partial(numbers._shard, as_mean and self.family.link != "identity", se)
-        try:
+        results = None
+        with suppress(_NotFinite):
             results = together(of_shard, *(t.sharded if t else None for t in tables))
-        except _NotFinite:
+        if results is None:
             assert x is not None
             x.check_finite()  # It names the first such value, whichever shard found one first.
-            raise
+            raise ValueError("the data changed while it was being read")
         if not se:
             return like_rows(results, new, "fit")
         return tuple(
