@@ -87,3 +87,10 @@ def test_a_peer_gets_its_rows_as_csr(shards):
     formats, widths, rows = zip(*gd.bsp.run(program, gd.asarray(matrix, shards=shards)).values, strict=True)
     assert (set(formats), set(widths)) == ({"csr"}, {6})
     assert [row for part in rows for row in part] == matrix.toarray().tolist()
+
+
+@pytest.mark.parametrize(("axis", "words"), [(0, "rows.*tocsr"), (1, "columns.*tocsc")])
+def test_a_matrix_too_long_to_turn_is_refused(axis, words):
+    tall = sparse.csc_array(([1.0], [2**31 + 4], [0, 1]), shape=(2**31 + 5, 1))
+    with pytest.raises(ValueError, match=f"at most 2147483647 {words}"):
+        gd.asarray(tall.T if axis else tall, axis=axis)

@@ -43,6 +43,17 @@ def _check(matrix: Any, axis: int) -> None:
     check_width(matrix.shape[1 - axis])
 
 
+def _across(matrix: Any, axis: int) -> Csr:
+    """The transpose of `local_rows`, for a matrix that is compressed along the other axis."""
+    if (length := matrix.shape[axis]) > MOST_COLUMNS:
+        lines, convert = [("rows", "tocsr"), ("columns", "tocsc")][axis]
+        raise ValueError(
+            f"a {matrix.format} matrix can have at most {MOST_COLUMNS} {lines} to split, not {length}; "
+            f"call its {convert}() first"
+        )
+    return canonical(viewed(matrix if axis else matrix.T))
+
+
 def local_rows(matrix: Any, axis: int = 0) -> Csr:
     """A sparse matrix's rows, or with `axis=1` its columns, as far as possible with no copy."""
     _check(matrix, axis)
@@ -50,7 +61,7 @@ def local_rows(matrix: Any, axis: int = 0) -> Csr:
         oriented = matrix.T if axis else matrix
         if oriented.format != "csc":
             return viewed(oriented.tocsr())
-        return transposed(canonical(viewed(oriented.T)))
+        return transposed(_across(matrix, axis))
 
 
 def placed(copy: bool | None, shard: Csr, first_row: int = 0) -> Csr:
@@ -74,7 +85,7 @@ def scatter(
 def turned_by_threads(backend: Backend, matrix: Any, shards: layout.Shards, axis: int) -> Sharded:
     """Shards of a SciPy matrix that is compressed along the other axis. Each worker reads its own part."""
     _check(matrix, axis)
-    across = canonical(viewed(matrix if axis else matrix.T))
+    across = _across(matrix, axis)
     wanted = layout.planned(backend, layout.shard_sizes(shards, across.shape[1], across.nnz, backend.workers))
     owners, runs = zip(*wanted.runs(), strict=True)
     sizes = tuple(sum(wanted.sizes[run]) for run in runs)
