@@ -91,9 +91,13 @@ def read(shard: Any, axis: int = 0, span: slice | None = None) -> Array:
     return make_resident(array[along(axis, span)] if span is not None and axis else array)
 
 
+def is_aligned(block: Array) -> bool:
+    return getattr(block.flags, "aligned", True)  # CuPy has no such flag.
+
+
 def packed(block: Array) -> Array:
     """Without gaps, as a cluster would receive it. NumPy's and BLAS's order of addition depends on them."""
-    return block if block.flags.forc else block.copy(order="K")
+    return block if block.flags.forc and is_aligned(block) else block.copy(order="K")
 
 
 def unlocked(block: Array) -> Array:

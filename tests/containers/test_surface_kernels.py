@@ -199,6 +199,7 @@ GAPPED = {
     "strided Fortran": lambda a: np.asfortranarray(np.repeat(a, 2, 0))[::2],
     "some columns": lambda a: np.concatenate([a, a], -1)[..., : a.shape[-1]],
     "reversed": lambda a: a[::-1],
+    "unaligned": lambda a: np.frombuffer(b"-" + a.tobytes(), a.dtype, offset=1).reshape(a.shape),
 }
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpudds.containers.blocks import block_values, packed
+from gpudds.containers.blocks import block_values, is_aligned, packed
 from gpudds.containers.layout import by_columns
 from gpudds.containers.numpy_protocol import OVERRIDES, implements
 from gpudds.containers.surface.reductions import (
@@ -66,7 +66,9 @@ def _totals(skip_nan: bool, axes: Shape, start: int, block: Array) -> Summary:
         return tuple(found.sum(axis=1) if whole else found)
     if len(columns) <= FEW_TERMS and columns.dtype == np.float64 and block.size <= block_values(False):
         readable = columns.itemsize in columns.strides and min(columns.strides) > 0 and min(columns.shape) > 1
-        sums = namespace(block).ones(len(columns)) @ (columns if readable else packed(columns))
+        sums = namespace(block).ones(len(columns)) @ (
+            columns if readable and is_aligned(columns) else packed(columns)
+        )
     else:
         sums = column_totals(columns)
     return (block.size, sums.sum()) if whole else (len(columns), sums)

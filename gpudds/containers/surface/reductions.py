@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from gpudds.containers.blocks import block_values, packed, unlocked
+from gpudds.containers.blocks import block_values, is_aligned, packed, unlocked
 from gpudds.containers.darray import DArray
 from gpudds.containers.numpy_protocol import OVERRIDES, implements
 from gpudds.containers.surface.templates import (
@@ -220,7 +220,7 @@ def _has_long_lanes(axis: int, block: Array) -> bool:
 
 
 def _is_searched_in_place(axis: int | None, shard: Array) -> bool:
-    if not (shard.dtype.isnative and getattr(shard.flags, "aligned", True)):
+    if not (shard.dtype.isnative and is_aligned(shard)):
         return False
     return shard.flags.c_contiguous if axis is None or shard.ndim == 1 else _has_long_lanes(axis, shard)
 
