@@ -160,7 +160,7 @@ class _Pass:
         key = tuple(None if part is None else part.tobytes() for part in (plan.shift, plan.pairs, plan.basis))
         pairs = np.vstack([plan.pairs, [ONE, ONE]]) if counted else plan.pairs
         compute = partial(_features, plan.shift, pairs, plan.basis)
-        if plan.sums_columns and not counted and (len(pairs) >= LEAST_BROADCAST or not plan.shift.any()):
+        if plan.sums_columns and not counted and not (1 < len(pairs) < LEAST_BROADCAST and plan.shift.any()):
             compute = partial(_shifted, plan.shift)
         return cls(plan, columns, columns.unit_values(compute, len(pairs), key))
 
