@@ -1,6 +1,8 @@
 """Filters against Python's own comparisons, which are exact."""
 
 import operator
+import warnings
+from functools import reduce
 
 import numpy as np
 import pyarrow as pa
@@ -49,7 +51,7 @@ def test_numbers_are_compared_exactly(name):
         for symbol, compare in OPERATORS.items():
             wanted = holding(compare, own, [value] * 9)
             assert kept(frame, [(name, symbol, value)]) == wanted, (symbol, value)
-            if name != "labels" and type(value) is float and np.isfinite(value):
+            if name != "labels" and not isinstance(value, int):
                 assert kept(frame, compare(pc.field(name), value)) == wanted, (symbol, value)
 
 
@@ -91,6 +93,40 @@ def test_joined_expressions():
     assert kept(frame, pc.field("f4") == pa.scalar(0.1, pa.float32())) == [2]
     with pytest.raises(ValueError, match="compares integers with floats exactly"):
         frame.filter(big * 0.5 > 1)
+
+
+@pytest.mark.backends
+def test_long_expressions_are_compared_exactly():
+    frame, parts = gd.dframe(TABLE, 2), [pc.field("i8") > float(k) for k in range(400)]
+    assert kept(frame, reduce(operator.and_, parts)) == [4, 5, 6, 7]
+    assert kept(frame, reduce(lambda a, b: b | a, parts)) == [3, 4, 5, 6, 7]
+
+
+@pytest.mark.parametrize(
+    ("name", "big"),
+    [(name, 2**53 + 1) for name in ["class", "2", "size 10in", "a and b", "\xb5", "-" * 9000]]
+    + [(name, 9) for name in ["x > 1) or (x", "x > x", "(x", ")", '"x"', ""]],
+    ids=lambda value: str(value)[:12],
+)
+def test_a_name_in_an_expression_stays_text(name, big):
+    frame = gd.dframe({name: [0, big, 0], "x": [5.0, 0, -1], "row": [0, 1, 2]})
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        assert kept(frame, pc.field(name) > 2.0) == [1]
+        assert kept(frame, pc.field("x") < pc.field(name)) == [1, 2]
+        assert kept(frame, (pc.field("x") < 2) & (pc.field("x") < pc.field(name))) == [1, 2]
+    assert not warned
+
+
+def test_nat_in_a_list_finds_missing_times():
+    times = np.array([0, "NaT", 1], "M8[s]")
+    frame = gd.dframe({"t": times, "row": [0, 1, 2]})
+    assert kept(frame, [("t", "in", list(times[:2]))]) == kept(frame, [("t", "in", times[:2])]) == [0, 1]
+
+
+@pytest.mark.parametrize("values", [np.array(1), np.eye(2)])
+def test_values_to_look_among_must_be_a_vector(values):
+    with pytest.raises(TypeError, match="'f8' needs a list of values"):
+        gd.dframe(TABLE).filter([("f8", "in", values)])
 
 
 def test_an_expression_may_give_a_column_by_position():

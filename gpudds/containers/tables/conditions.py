@@ -23,6 +23,8 @@ Test: TypeAlias = Callable[[Rows], np.ndarray]
 MOST_TEXTS_COMPARED = 6
 """More are quicker to hash."""
 
+_TIMES = np.datetime64, np.timedelta64
+
 COMPARISONS = {
     "==": "equal",
     "=": "equal",
@@ -128,10 +130,16 @@ def _compared(
     return _by_arrow(name, kind, function, value, missing)
 
 
+def _is_null(value: Any) -> bool:
+    if isinstance(value, _TIMES):
+        return bool(np.isnat(value))
+    return value is None or (isinstance(value, pa.Scalar) and not value.is_valid)
+
+
 def _has_null(values: Any) -> bool:
     if type(values) is np.ndarray and values.dtype != object:
         return values.dtype.kind in "mM" and bool(np.isnat(values).any())
-    return any(value is None or (isinstance(value, pa.Scalar) and not value.is_valid) for value in values)
+    return any(map(_is_null, values))
 
 
 def comparison(kinds: Kinds, name: str, operator: str, value: Any, *, missing: bool = False) -> Test:
@@ -141,6 +149,8 @@ def comparison(kinds: Kinds, name: str, operator: str, value: Any, *, missing: b
     if checked_choice("an operator", operator, [*COMPARISONS, "in", "not in"]) in COMPARISONS:
         value = _comparable(name, kind, operator, value)
         return _of_column(name, kind, _compared(name, labels, COMPARISONS[operator], value, missing), missing)
+    if type(value) is np.ndarray and value.ndim != 1:
+        raise TypeError(f"column {name!r} needs a list of values to look among, not shape {value.shape}")
     values = [value] if isinstance(value, str) else value if type(value) is np.ndarray else list(value)
     test = _of_column(name, kind, _among(name, labels, values), _has_null(values))
     return test if operator == "in" else partial(flags.negated, test)
@@ -159,13 +169,21 @@ def of_triples(kinds: Kinds, triples: Sequence[Any]) -> Test:
     return partial(_joined, np.logical_or, [partial(_joined, np.logical_and, group) for group in tests])
 
 
-def _of_call(kinds: Kinds, call: expressions.Call) -> Test:
-    function, left, right = call
-    if isinstance(left, expressions.Call):
-        return partial(_joined, getattr(np, function), [_of_call(kinds, left), _of_call(kinds, right)])
+def _of_step(kinds: Kinds, step: expressions.Step) -> Any:
+    function, left, right = step
+    if left is None:
+        return getattr(np, function)
     if isinstance(right, str):
         return partial(_flags, [left, right], partial(flags.of_two, function), False)
     return partial(_flags, [left], _compared(left, kinds[left], function, right), False)
+
+
+def _in_turn(steps: Sequence[Any], rows: Rows) -> np.ndarray:
+    """Each step is a test, or a ufunc that joins the last two masks."""
+    masks: list[np.ndarray] = []
+    for step in steps:
+        masks.append(step(masks.pop(), masks.pop()) if isinstance(step, np.ufunc) else step(rows))
+    return masks[0]
 
 
 def _of_expression(names: Sequence[str], condition: Any, rows: Rows) -> np.ndarray:
@@ -174,8 +192,8 @@ def _of_expression(names: Sequence[str], condition: Any, rows: Rows) -> np.ndarr
 
 
 def of_expression(kinds: Kinds, condition: Any) -> Test:
-    if call := expressions.as_calls(condition, kinds):
-        return _of_call(kinds, call)
+    if steps := expressions.as_steps(condition, kinds):
+        return partial(_in_turn, [_of_step(kinds, step) for step in steps])
     return partial(_of_expression, expressions.columns_read(condition, kinds), condition)
 
 

@@ -1,65 +1,70 @@
-"""Look into Arrow's expressions, which show nothing but their text. Arrow checks each guess."""
+"""Look into Arrow's expressions, which show nothing but their text and constants. Arrow checks each guess."""
 
-import ast
 import operator
-from collections.abc import Iterator
+import re
 from contextlib import suppress
-from itertools import islice
 from typing import Any, NamedTuple
 
 from gpudds.containers.tables.arrow import Kinds, acero, ds, pa, pc, plain_dtypes
 
-MOST_GUESSES = 256
-
 _FUNCTIONS = {
-    ast.Eq: ("equal", operator.eq),
-    ast.NotEq: ("not_equal", operator.ne),
-    ast.Lt: ("less", operator.lt),
-    ast.LtE: ("less_equal", operator.le),
-    ast.Gt: ("greater", operator.gt),
-    ast.GtE: ("greater_equal", operator.ge),
-    ast.And: ("logical_and", operator.and_),
-    ast.Or: ("logical_or", operator.or_),
+    "==": ("equal", operator.eq),
+    "!=": ("not_equal", operator.ne),
+    "<": ("less", operator.lt),
+    "<=": ("less_equal", operator.le),
+    ">": ("greater", operator.gt),
+    ">=": ("greater_equal", operator.ge),
+    "and": ("logical_and", operator.and_),
+    "or": ("logical_or", operator.or_),
 }
 
+_TOKEN = re.compile(r"\(([^()]+?) ([=!<>]=|[<>]) ([^()]+)\)| (and|or) |\)")
+"""A comparison, a word that joins two, or the end of such a pair."""
 
-class Call(NamedTuple):
-    """NumPy's `function` of two calls, or of a column's name and a number or another name."""
+
+class Step(NamedTuple):
+    """NumPy's `function` of a column and a number or another column; or else of the last two results."""
 
     function: str
-    left: Any
-    right: Any
+    left: str | None = None
+    right: Any = None
 
 
-def _guesses(node: Any, kinds: Kinds) -> Iterator[tuple[Any, Any]]:
-    """What a piece of the text may stand for, as an expression and as plain values. 1.0 is printed as 1."""
-    match node:
-        case ast.Name(name) if name in kinds:
-            if kinds[name].id in plain_dtypes():
-                yield pc.field(name), name
-        case ast.Constant(int() | float() as value) if not isinstance(value, bool):
-            for own in [value, float(value)] if isinstance(value, int) else [value]:
-                if isinstance(own, float) or -(2**63) <= own < 2**63:
-                    yield pc.scalar(own), own
-        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as value)):
-            yield from _guesses(ast.Constant(-value), kinds)
-        case ast.Compare(ast.Name() as left, [kind], [right]) | ast.BoolOp(kind, [left, right]):
-            (function, build), joins = _FUNCTIONS[type(kind)], isinstance(node, ast.BoolOp)
-            rights = list(islice(_guesses(right, kinds), MOST_GUESSES))
-            for a, own_a in islice(_guesses(left, kinds), MOST_GUESSES):
-                for b, own_b in rights:
-                    if isinstance(own_a, Call) == isinstance(own_b, Call) == joins:
-                        yield build(a, b), Call(function, own_a, own_b)
+def _constants(condition: Any) -> list[Any]:
+    """From last to first. The text prints 1.0 as 1, but a pickle holds a column for each constant."""
+    _, (stored,) = condition.__reduce__()
+    return [column[0] for column in reversed(pa.ipc.open_file(stored).get_batch(0).columns)]
 
 
-def as_calls(condition: Any, kinds: Kinds) -> Call | None:
-    """The expression's parts, if it only compares columns of numbers, and joins that with `&` and `|`."""
-    if '"' in (text := str(condition)):  # Python would warn of the escapes in a pattern.
+def _operand(text: str, kinds: Kinds, constants: list[Any]) -> tuple[Any, Any]:
+    """A number or a column of numbers, as an expression and as a plain value."""
+    if constants and str(guess := pc.scalar(constants[-1])) == text:
+        if (constant := constants.pop()).type.id in plain_dtypes() and constant.is_valid:
+            return guess, constant.as_py()
+    elif kinds[text].id in plain_dtypes():
+        return pc.field(text), text
+    raise KeyError(text)
+
+
+def as_steps(condition: Any, kinds: Kinds) -> list[Step] | None:
+    """The expression in postfix order, if it only compares numbers, and joins that with `&` and `|`."""
+    if _TOKEN.sub("", text := str(condition)).strip("("):
         return None
-    with suppress(SyntaxError, ValueError, KeyError, RecursionError):
-        for guess, call in islice(_guesses(ast.parse(text, mode="eval").body, kinds), MOST_GUESSES):
-            if isinstance(call, Call) and guess.equals(condition):
-                return call
+    with suppress(LookupError, pa.ArrowException):
+        steps, guesses, words, constants = [], list[Any](), [], _constants(condition)
+        for left, symbol, right, word in _TOKEN.findall(text):
+            if word:
+                words.append(word)
+                continue
+            function, build = _FUNCTIONS[symbol or words.pop()]
+            if symbol:
+                (a, _), (b, value) = _operand(left, kinds, []), _operand(right, kinds, constants)
+            else:
+                b, a = guesses.pop(), guesses.pop()
+            guesses.append(build(a, b))
+            steps.append(Step(function, left, value) if symbol else Step(function))
+        if len(guesses) == 1 and guesses[0].equals(condition):
+            return steps
     return None
 
 
