@@ -62,7 +62,8 @@ class Distributions:
             self.values[~finite], self.counts = np.inf, finite.sum(axis=1)
         self.weights = None
         if weights is not None:
-            self.weights = np.take_along_axis(weights * finite, self.values.argsort(), axis=1)
+            # The order of tied values' weights moves a quantile, so the processor must not choose it.
+            self.weights = np.take_along_axis(weights * finite, self.values.argsort(kind="stable"), axis=1)
             self.weights /= self.weights.sum(axis=1, keepdims=True)
         self.values.sort()
 
@@ -71,7 +72,7 @@ class Distributions:
         if self.weights is None:
             return below / self.counts
         shares = [weights[:count].sum() for weights, count in zip(self.weights, below, strict=True)]
-        return np.where(below == self.counts, 1.0, shares)
+        return np.where(below >= self.counts, 1.0, shares)
 
     def quantiles(self, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The values at the ranks (R + 1) p, interpolated on the normal scale (eq. 5.8), or NaN if none.

@@ -157,3 +157,23 @@ def test_hard_outputs_together_get_their_own_intervals(kind, monkeypatch):
         assert_same([together.low[k], together.high[k]], [*alone.low, *alone.high], rtol=1e-12)
         assert together.types[k] == alone.type
     assert together.low[4] == together.high[4] == 0.1
+
+
+@pytest.mark.filterwarnings("ignore::gpudds.BootWarning")
+def test_failed_replicates_do_not_reorder_tied_ones_weights():
+    rng = np.random.default_rng(0)
+    t, weights = rng.exponential(size=(99, 20)).round(), rng.exponential(size=99)
+    t[::7], kept = np.nan, np.arange(99) % 7 > 0
+    every, finite = (
+        intervals.Replicates(np.ones(20), t[rows], weights=weights[rows]).interval("perc", 0.9)
+        for rows in (slice(None), kept)
+    )
+    assert_same(every.high, finite.high, rtol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore::gpudds.BootWarning")
+def test_weighted_bca_is_undefined_for_an_estimate_that_is_nan():
+    rng = np.random.default_rng(0)
+    t = np.where(rng.random((200, 40)) < 0.1, np.nan, rng.exponential(size=(200, 40)))
+    replicates = intervals.Replicates(np.full(40, np.nan), t, np.zeros(40), weights=rng.exponential(size=200))
+    assert set(replicates.interval("bca", 0.9).types) == {"perc"}
