@@ -233,3 +233,10 @@ def test_a_collected_matrix_is_the_callers_own(dtype, monkeypatch):
     collected = frame.collect()
     collected.iloc[0, 0] = 99
     assert_frame(frame, table)
+
+
+@pytest.mark.parametrize("kind", [np.int64, np.uint64])
+def test_integers_come_out_as_numpys_own_types(kind):
+    frame = gd.dframe({"a": np.arange(3, dtype=kind), "b": np.arange(3, dtype=kind)})
+    for x in (frame["a"], frame.to_darray()):
+        assert x.dtype.type is x.collect().dtype.type is kind

@@ -35,7 +35,7 @@ def test_round_trip_and_saving_over_the_source(tmp_path, suffix):
 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
-@pytest.mark.parametrize("x", [X[:0], X[:, 0] > 0, X.astype("f2").reshape(50, 10, 4), X * 1j])
+@pytest.mark.parametrize("x", [X[:0], X[:, 0] > 0, X.astype("f2").reshape(50, 10, 4), X * 1j, X.astype("q")])
 def test_shapes_and_types(tmp_path, suffix, x):
     gd.save(tmp_path / f"x.{suffix}", x)
     assert_same(gd.load(tmp_path / f"x.{suffix}"), x)

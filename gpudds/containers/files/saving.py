@@ -146,7 +146,7 @@ def _start_zarr(path: str, outline: _Outline) -> Chunks:
     chunks = tuple(max(n, 1) for n in (rows, *outline.shape[1:]))
     options = {
         "shape": outline.shape,
-        "dtype": outline.dtype.newbyteorder("="),
+        "dtype": np.dtype(outline.dtype.name),  # Zarr does not know C's long long as int64.
         "attributes": outline.attributes,
     }
     return Chunks(path, require("zarr", "io").create_array(Path(path), chunks=chunks, **options))

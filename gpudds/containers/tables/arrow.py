@@ -113,7 +113,8 @@ def decoded(column: Any) -> Any:
 @cache
 def plain_dtypes() -> dict[int, np.dtype]:
     """By the id of an Arrow type, the NumPy type that has the same bytes."""
-    return {pa.from_numpy_dtype(dtype).id: dtype for dtype in map(np.dtype, "bhiqBHIQfd")}
+    codes = ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]
+    return {pa.from_numpy_dtype(dtype).id: dtype for dtype in map(np.dtype, codes)}
 
 
 @cache
