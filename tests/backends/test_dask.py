@@ -1,5 +1,6 @@
 """The Dask backend on a cluster of its own, while nothing dies."""
 
+import asyncio
 import gc
 import os
 import signal
@@ -157,6 +158,19 @@ def test_what_cannot_be_pickled_is_named(cluster):
         cluster.run([Task(0, lambda: threading.Lock())])
     with pytest.raises(TypeError, match="a message cannot be pickled"):
         cluster.run_peers(everywhere(cluster, lambda channel: channel.exchange([threading.Lock()] * 2)))
+
+
+def test_ctrl_c_while_a_job_is_handed_to_the_loop_stops_it(cluster, tmp_path, monkeypatch):
+    def interrupted(*arguments):
+        monkeypatch.undo()
+        asyncio.run_coroutine_threadsafe(*arguments)
+        eventually(lambda: count(tmp_path, "started") == 2)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(asyncio, "run_coroutine_threadsafe", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        cluster.run(everywhere(cluster, partial(spin, tmp_path)))
+    eventually(lambda: count(tmp_path, "stopped") == 2)
 
 
 def test_ctrl_c_stops_the_tasks(cluster, tmp_path):

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, NoReturn, TypeVar
+from weakref import WeakSet
 
 import psutil
 from distributed.core import ConnectionPool
@@ -34,9 +35,24 @@ class Frozen(Disrupted):
     """A worker is still in the cluster, but does not answer."""
 
 
-async def _called(work: Callable[[], Awaitable[T]]) -> T:
-    """A client's methods are asynchronous only when they are called on its loop."""
-    return await work()
+class _Errands:
+    """What one caller has started on the loop. Ctrl-C may come before it is handed their futures."""
+
+    def __init__(self) -> None:
+        self._tasks: WeakSet[Any] = WeakSet()
+        self._abandoned = False
+
+    async def run(self, work: Callable[[], Awaitable[T]]) -> T:
+        """A client's methods are asynchronous only when they are called on its loop."""
+        if self._abandoned:
+            raise asyncio.CancelledError
+        self._tasks.add(asyncio.current_task())
+        return await work()
+
+    def abandon(self) -> None:
+        self._abandoned = True
+        for task in self._tasks:
+            task.cancel()
 
 
 def _seen_by_nanny(dask_worker: Any) -> float:
@@ -123,16 +139,20 @@ class Link:
         done: SimpleQueue[Future[T]] = SimpleQueue()
         racing: list[Future[T]] = []
         starts: list[Callable[[], Awaitable[T]]] = [partial(self._watch, workers), work]
+        errands = _Errands()
         try:
             while True:
                 if starts:
-                    racing.append(asyncio.run_coroutine_threadsafe(_called(starts.pop()), self._loop))
+                    racing.append(asyncio.run_coroutine_threadsafe(errands.run(starts.pop()), self._loop))
                     racing[-1].add_done_callback(done.put)
                 with suppress(Empty):
                     return done.get(timeout=TICK_SECONDS).result()
                 self._check()
         except CancelledError:
             self._check()
+            raise
+        except KeyboardInterrupt:
+            self._loop.call_soon_threadsafe(errands.abandon)
             raise
         finally:
             while racing:
